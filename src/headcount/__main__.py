@@ -1,0 +1,5 @@
+import sys
+
+from headcount.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,6 @@
+"""Sentence length limits, in subword pieces."""
+
+MAX_TRAIN_PIECES = 256
+MAX_INPUT_PIECES = 1024
+# The longest permitted output, with its end token. Learned position tables cover it.
+MAX_POSITIONS = 2048
