@@ -1,0 +1,6 @@
+# The target is the source backwards.
+defaults:
+  - copy
+  - _self_
+
+name: reverse
