@@ -1,0 +1,129 @@
+"""The difference between two arms, with an interval that carries seed and test-set noise (docs/statistics.md)."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import stdtrit  # scipy.stats would add a second to every report.
+
+ALPHA = 0.05
+POWER = 0.8
+MAX_SEEDS = 1000
+_LOG_SMALLEST_P = math.log(1e-16)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An arm's scores: on the test set as (seeds,), and on shared resamples of its sentences as (seeds, resamples)."""
+
+    scores: np.ndarray
+    resampled: np.ndarray
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The uncertainty of a difference between means over seeds."""
+
+    seed_variances: tuple[float, ...]  # One for each arm, or a single one for paired differences.
+    seeds: tuple[int, ...]
+    sentence_variance: float
+    sentences: int
+
+    def seed_margin(self, alpha: float = ALPHA) -> float:
+        """Half of Welch's interval."""
+        parts = [variance / seeds for variance, seeds in zip(self.seed_variances, self.seeds, strict=True)]
+        if not (total := sum(parts)):
+            return 0.0
+        freedom = 1 / sum((part / total) ** 2 / (seeds - 1) for part, seeds in zip(parts, self.seeds, strict=True))
+        return -stdtrit(freedom, alpha / 2) * math.sqrt(total)
+
+    def margin(self, alpha: float = ALPHA) -> float:
+        # Each source keeps its own t quantile. With pooled degrees of freedom, two seeds that happen to agree
+        # would pass for certainty.
+        sentence_margin = stdtrit(max(self.sentences - 1, 1), alpha / 2) * math.sqrt(self.sentence_variance)
+        return math.hypot(self.seed_margin(alpha), sentence_margin)
+
+    def p_value(self, difference: float) -> float:
+        """The level at which the interval just touches zero."""
+        if not difference:
+            return 1.0
+        low, high = _LOG_SMALLEST_P, 0.0
+        for _ in range(40):
+            middle = (low + high) / 2
+            low, high = (middle, high) if self.margin(math.exp(middle)) > abs(difference) else (low, middle)
+        return math.exp(high)
+
+    def detectable(self, alpha: float) -> float:
+        """The true gap that a test at this level finds with probability POWER."""
+        return self.margin(alpha) + self.margin(2 * (1 - POWER))
+
+    def seeds_to_detect(self, gap: float, alpha: float) -> int | None:
+        """Seeds for each arm, or None if no number up to MAX_SEEDS would do."""
+        counts = range(min(self.seeds) + 1, MAX_SEEDS + 1)
+        enough = bisect_left(
+            counts, True, key=lambda count: replace(self, seeds=(count,) * len(self.seeds)).detectable(alpha) < abs(gap)
+        )
+        return counts[enough] if enough < len(counts) else None
+
+
+@dataclass(frozen=True)
+class Difference:
+    estimate: float
+    paired: bool
+    noise: Noise | None  # Unknown with one seed.
+
+
+@dataclass(frozen=True)
+class Inference:
+    low: float
+    high: float
+    p: float
+    p_holm: float
+    detectable: float
+    seeds_needed: int | None  # Of an open comparison, if the true gap is the estimated one.
+
+    @property
+    def significant(self) -> bool:
+        return self.p_holm <= ALPHA
+
+
+def difference(arm: Sample, baseline: Sample, sentences: int, paired: bool = False) -> Difference:
+    """`paired` says that row i of both samples comes from one trained model."""
+    # Rounded so that equal scores, summed in another order, differ by exactly nothing.
+    estimate = round(float(arm.scores.mean() - baseline.scores.mean()), 12)
+    groups = [Sample(arm.scores - baseline.scores, arm.resampled - baseline.resampled)] if paired else [arm, baseline]
+    seeds = tuple(len(group.scores) for group in groups)
+    if min(seeds) < 2:
+        return Difference(estimate, paired, None)
+    bootstrap = (arm.resampled.mean(0) - baseline.resampled.mean(0)).var(ddof=1)
+    # One run's luck on single sentences is in the bootstrap and in the spread over seeds. It must count once,
+    # and as seed noise, because more seeds average it away.
+    luck = sum(
+        (group.resampled - group.resampled.mean(0)).var(axis=1, ddof=1).sum() / (count * (count - 1))
+        for group, count in zip(groups, seeds, strict=True)
+    )
+    variances = tuple(float(group.scores.var(ddof=1)) for group in groups)
+    return Difference(estimate, paired, Noise(variances, seeds, max(0.0, float(bootstrap - luck)), sentences))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)
+    corrected = np.empty(len(order))
+    corrected[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return np.minimum(corrected, 1).tolist()
+
+
+def infer(family: Sequence[Difference]) -> list[Inference | None]:
+    """Test a family of comparisons together. Those with one seed get None and do not count."""
+    noises = {index: each.noise for index, each in enumerate(family) if each.noise}
+    p_values = [noise.p_value(family[index].estimate) for index, noise in noises.items()]
+    inferences: list[Inference | None] = [None] * len(family)
+    for (index, noise), p, p_holm in zip(noises.items(), p_values, holm(p_values), strict=True):
+        estimate, margin, strictest = family[index].estimate, noise.margin(), ALPHA / len(noises)
+        needed = noise.seeds_to_detect(estimate, strictest) if p_holm > ALPHA else None
+        inferences[index] = Inference(
+            estimate - margin, estimate + margin, p, p_holm, noise.detectable(strictest), needed
+        )
+    return inferences

@@ -1,0 +1,81 @@
+"""Numbers and names as every form of the report writes them."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from headcount.report.measures import Metric
+from headcount.storage import digest
+
+ABSENT = "–"
+_NAMES_LISTED = 4
+
+
+def one_line(text: object) -> str:
+    """Control characters would break a table's row or drive the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", str(text))
+
+
+def decimals(values: np.ndarray) -> int:
+    """For a column of perplexities: near 1 the third decimal is the one that moves."""
+    return 3 if len(values) and values.min() < 2 else 2
+
+
+def mean_sd(values: np.ndarray, style: str = ".2f") -> str:
+    if not len(values):
+        return ABSENT
+    if not math.isfinite(mean := values.mean()):
+        return str(mean)
+    style = ".3g" if abs(mean) >= 1e5 else style
+    return f"{mean:{style}}" if len(values) == 1 else f"{mean:{style}} ± {values.std(ddof=1):{style}}"
+
+
+def shown(metric: Metric, difference: float) -> float:
+    """A difference of log-perplexities reads better as a change in per cent."""
+    return 100 * math.expm1(min(difference, 700)) if metric.is_perplexity else difference
+
+
+def change(metric: Metric, difference: float, sign: str = "+") -> str:
+    value = shown(metric, difference)
+    if abs(value) >= 1e4:
+        return f"{value:{sign}.0e}%"
+    return f"{value:{sign}.1f}%" if metric.is_perplexity else f"{value:{sign}.2f}"
+
+
+def p_value(p: float) -> str:
+    # Rounded up, so that 0.0504 does not read as significant.
+    return "<0.001" if p < 0.001 else f"{math.ceil(p * 1000 - 1e-9) / 1000:.3f}"
+
+
+def amount(value: float) -> str:
+    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= 0.9995 * size:
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def fingerprint(code: object) -> str:
+    return code if isinstance(code, str) else digest(code)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + "s" * (number != 1)
+
+
+def series(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def names(arms: Sequence[str]) -> str:
+    """Quoted, since a name such as `1 head` or `off` would otherwise melt into the sentence."""
+    if len(arms) > _NAMES_LISTED:
+        return series([*(f"“{name}”" for name in arms[: _NAMES_LISTED - 1]), f"{len(arms) - _NAMES_LISTED + 1} more"])
+    return series([f"“{name}”" for name in arms])
