@@ -1,5 +1,6 @@
 """What a corpus module hands to preparation: sets of pairs that can be recognised without being read."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +35,11 @@ def check_test_names(names: list[str]) -> None:
         raise UserError("data.test is empty; name a test set or leave it unset")
     for name in names:
         if name in ("train", "val", "long") or names.count(name) > 1:
-            raise UserError(f"data.test cannot have a second set called {name}; each set needs a name of its own")
+            raise UserError(
+                f"data.test cannot have a set called {name}, as another set has that name; use {{NAME:FILES}}"
+            )
+        if not re.fullmatch(r"[^/\\\x00-\x1f]+", name):
+            raise UserError(f"data.test cannot have a set called {name!r}; choose a name without slashes")
 
 
 def listed_test_names(value: Any) -> list[str]:

@@ -37,7 +37,8 @@ class StoredPairs:
     def __init__(self, folder: Path) -> None:
         from datasets import Dataset
 
-        self._table = Dataset.from_file(str(folder / "pairs.arrow")).data
+        self._file = str(folder / "pairs.arrow")
+        self._table = Dataset.from_file(self._file).data
 
     def __len__(self) -> int:
         return self._table.num_rows
@@ -48,6 +49,12 @@ class StoredPairs:
 
     def batches(self, wanted: np.ndarray) -> Iterator[tuple[list[str], list[str]]]:
         """The sources and targets of the pairs where `wanted` is true, in order."""
-        for start in range(0, len(self), BATCH_PAIRS):
-            batch = self._table.fast_slice(start, BATCH_PAIRS).filter(wanted[start : start + BATCH_PAIRS])
-            yield batch["source"].to_pylist(), batch["target"].to_pylist()
+        import pyarrow
+
+        # Read, not mapped: a pass over the map would leave the whole corpus resident.
+        with pyarrow.OSFile(self._file) as file:
+            start = 0
+            for batch in pyarrow.ipc.open_stream(file):
+                kept = batch.filter(wanted[start : start + len(batch)])
+                start += len(batch)
+                yield kept["source"].to_pylist(), kept["target"].to_pylist()
