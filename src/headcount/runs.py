@@ -57,8 +57,19 @@ class RunFolder:
     def result(self) -> Path:
         return self.path / "result.json"
 
+    @property
+    def code(self) -> Path:
+        return self.path / "code"
+
+    @property
+    def profile(self) -> Path:
+        return self.path / "profile.txt"
+
     def evaluation(self, key: str) -> Path:
         return self.path / "evaluations" / key
+
+    def scores(self, key: str) -> Path:
+        return self.evaluation(key) / "scores.json"
 
     def lock(self) -> FileLock:
         """Held by the process that works on the run. The system frees it however that process ends."""

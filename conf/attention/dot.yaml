@@ -1,0 +1,1 @@
+_target_: headcount.model.scores.Dot

@@ -1,0 +1,23 @@
+# Later entries win. Plain settings, with their types and defaults, are in headcount/config/schema.py.
+defaults:
+  - schema
+  - _self_
+  - data: grammar
+  - model: tiny
+  - attention: scaled_dot
+  - attention@model.encoder.score: null
+  - attention@model.decoder.score: null
+  - attention@model.cross.score: null
+  - positions: sinusoidal
+  - norm: post
+  - normalizer: layer
+  - residual: add
+  - activation: relu
+  - embeddings: tied
+  - mixer: attention
+  - init: xavier
+  - optimizer: muon
+  - schedule: linear
+  - launcher: local
+  - recipe: fast
+  - debug: null

@@ -1,0 +1,2 @@
+_target_: headcount.model.embeddings.Tied
+scale: true

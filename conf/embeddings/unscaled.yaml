@@ -1,0 +1,2 @@
+defaults: [tied, _self_]
+scale: false

@@ -1,0 +1,2 @@
+_target_: headcount.model.embeddings.Untied
+scale: true

@@ -1,0 +1,2 @@
+_target_: headcount.model.initialisation.Normal
+std: 0.02

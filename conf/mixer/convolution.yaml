@@ -1,0 +1,2 @@
+_target_: headcount.model.mixers.Convolution
+kernel: 3

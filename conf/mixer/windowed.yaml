@@ -1,0 +1,2 @@
+_target_: headcount.model.mixers.Windowed
+radius: 3

@@ -1,0 +1,4 @@
+layers: 2
+d_model: 64
+d_ff: 128
+heads: 4

@@ -1,0 +1,2 @@
+_target_: headcount.model.residual.LayerNorm
+eps: 1.0e-5

@@ -1,0 +1,3 @@
+_target_: headcount.model.positions.Relative
+buckets: 32
+max_distance: 128

@@ -1,0 +1,2 @@
+_target_: headcount.model.positions.Rotary
+base: 10000.0

@@ -1,0 +1,2 @@
+_target_: headcount.model.positions.Sinusoidal
+base: 10000.0
