@@ -1,6 +1,8 @@
+import io
 import json
 import re
 import shutil
+import sys
 
 import pytest
 
@@ -53,6 +55,17 @@ def test_several_test_sets_can_be_typed_and_shown(data, inputs, expected):
     assert len(pairs(data(*named, "--show", "news"))) == 12
     with pytest.raises(UserError, match="choose from train, val, news, web"):
         data(*named, "--show", "nwes")
+
+
+def test_a_users_own_option_prints_utf8_in_any_locale(inputs, expected, tmp_path, monkeypatch):
+    table = str(inputs / "comma.csv")
+    option = {"name": "files", "source": "en", "target": "de", "train": table, "val": table, "test": table}
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "mine.yaml").write_text(json.dumps(option))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(output := io.BytesIO(), "ascii", write_through=True))
+    dispatch(["data", "data=mine", "--show", "test"])
+    assert pairs(output.getvalue().decode()) == expected
 
 
 def test_the_audit_counts_what_was_planted(data, aligned, numbered):

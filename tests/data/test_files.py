@@ -114,6 +114,8 @@ def test_wrong_column_names_show_the_first_row(files, inputs):
         ("a.tsv", "en\tde\nA dog\tEin\nHund\n", "line 3 has 1 cells"),
         ("a.csv", 'en,de\na,b\n"open,offen\nc,d\n', "line 3 has a quote"),
         ("a.csv", 'en,de\n"open,offen\nshut",zu\n', "line 2 has a quote"),
+        ("a.csv", "from,to,text,translation\nen,de,A dog.,Ein Hund.\nen,de,A cat.,Eine Katze.\n", r"is \['from'"),
+        ("a.csv", "My list;\nEnglish;German\nA dog.;Ein Hund.\n", r"below the title is \['English', 'German'\]"),
         ("a.csv", "en,de,de\na,b,c\n", "two columns called de"),
         ("a.csv", "en,de\n", "no pair"),
         ("a.csv", "", "no pair"),

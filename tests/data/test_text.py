@@ -40,6 +40,10 @@ def test_a_line_is_yielded_before_the_next_arrives_and_the_stream_stays_open():
         assert not stream.closed
 
 
+def test_a_stray_nul_is_text():
+    assert list(read_lines(io.BytesIO(b"A dog runs.\0\n"))) == ["A dog runs.\0"]
+
+
 def test_a_bad_byte_is_found_on_its_line_far_into_a_file(tmp_path):
     (tmp_path / "text").write_bytes(b"fine\n" * 5000 + b"Gr\xfc\xdfe\n")
     with pytest.raises(UserError, match=r"text, line 5001 is not utf-8 text; set --encoding"):

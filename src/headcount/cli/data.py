@@ -1,7 +1,9 @@
 """`headcount data OVERRIDES`: prepare a corpus and audit it, or print one of its sets."""
 
 import argparse
+import io
 import json
+import sys
 
 from headcount.errors import UserError
 
@@ -17,6 +19,8 @@ def run(args: argparse.Namespace) -> None:
     from headcount.data.prepare import prepare
 
     corpus = prepare(compose(args.overrides)["data"])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale, as JSON must be
     if args.show is None:
         print("\n".join(audit(corpus)))
         return

@@ -74,7 +74,10 @@ def _find_header(head: list[str], names: list[str]) -> tuple[str, int, list[str]
             # A script may write its header as a comment.
             header = _names(_cells(line.removeprefix("#"), delimiter))
             if all(name in header for name in names):
-                return delimiter, number, header
+                below = [_names(_cells(line, delimiter)) for line in head[number : number + 1]]
+                # Columns of language codes look like a header, but on every row.
+                codes = any(a == b and a in names for row in below for a, b in zip(header, row, strict=False))
+                return None if codes and below != [header] else (delimiter, number, header)
     return None
 
 
@@ -165,8 +168,10 @@ def _require_sentences(path: Path, config: DataConfig, rows: list[list[str]]) ->
 
     first = rows[0] if rows else []
     if len(first) < 2 or not (all(first[:2]) and any(map(is_prose, first[:2]))) or is_label(0) or is_label(1):
+        shown = next((row for row in rows if sum(map(bool, row)) > 1), first)
         raise UserError(
-            f"{path} has no columns called {config.source} and {config.target}; its first row is "
-            f"{[cell[:40] for cell in first[:12]]}. Set data.source and data.target to the columns' names, "
+            f"{path} has no columns called {config.source} and {config.target}; its first row "
+            f"{'is' if shown is first else 'below the title is'} {[cell[:40] for cell in shown[:12]]}. "
+            "Set data.source and data.target to the columns' names, "
             "or data.columns=[1,2] to their positions if there is no header"
         )

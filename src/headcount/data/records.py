@@ -43,7 +43,7 @@ def _text(value: Any, column: str, origin: object, number: int) -> str:
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in record.items():
         flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
@@ -56,11 +56,12 @@ def json_rows(path: Path, config: DataConfig) -> Iterator[Row]:
         if not line.strip():
             continue
         try:
-            record = decoder.decode(line)
+            if not isinstance(record := decoder.decode(line), dict):
+                raise json.JSONDecodeError("Expecting '{'", line, 0)
         except json.JSONDecodeError as error:
-            raise UserError(f"{path}, line {number} is not one whole JSON object ({error.msg})") from None
-        if not isinstance(record, dict):
-            raise UserError(f"{path}, line {number} is not a JSON object; JSON Lines has one object on each line")
+            raise UserError(
+                f"{path}, line {number} is not one whole JSON object ({error.msg}); put one object on each line"
+            ) from None
         flat = _flatten(record)
         columns = [_column(name, tuple(flat), f"{path}, line {number}") for name in (config.source, config.target)]
         source, target = (_text(flat[column], column, path, number) for column in columns)

@@ -16,7 +16,7 @@ MAX_LINE_CHARACTERS = 100_000
 
 # Text is decoded a block at a time. Marking bad bytes, with a character that no text holds, finds their line.
 _UNDECODABLE = "\udcff"
-codecs.register_error("headcount.mark", lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("headcount.mark", lambda error: (_UNDECODABLE, error.end))
 
 
 def one_line(text: str) -> str:
@@ -58,7 +58,7 @@ def _decode(stream: IO[bytes], name: str, encoding: str, option: str, newline: s
         while line := text.readline(MAX_LINE_CHARACTERS + len("\ufeff\r\n")):
             number += 1
             # UTF-16 without a byte-order mark passes for UTF-8 with a NUL after each letter.
-            if _UNDECODABLE in line or (number == 1 and "\0" in line):
+            if _UNDECODABLE in line or (number == 1 and line.count("\0") >= len(line) / 3):
                 raise UserError(
                     f"{name}, line {number} is not {encoding} text; "
                     f"set {option} to the file's encoding, such as cp1252 or utf-16"
