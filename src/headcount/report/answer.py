@@ -46,6 +46,7 @@ def _clause(verdict: str, members: list[tuple[Arm, Comparison]]) -> str:
     size = _span(first.metric, estimates) + ("" if first.metric.is_perplexity else " BLEU")
     if alone and first.inference:
         size += f", 95% interval {_span(first.metric, [first.inference.low, first.inference.high])}"
+        size += " before correcting for several comparisons" * first.lost_to_correction
     subject = names([arm.name for arm, _ in members])
     if verdict == UNTESTED:
         return f"{subject} {'gets' if alone else 'get'} no verdict from one seed ({size})"

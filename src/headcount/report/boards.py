@@ -8,7 +8,7 @@ import numpy as np
 
 from headcount.report.measures import METRICS, Metric, resample
 from headcount.report.records import VALIDATION, Arm, Evaluation, Run, Study
-from headcount.report.statistics import Difference, Inference, Sample, difference, infer
+from headcount.report.statistics import ALPHA, Difference, Inference, Sample, difference, infer
 
 BETTER, WORSE, UNCLEAR, UNTESTED = "better", "worse", "not distinguishable", "no verdict"
 
@@ -20,6 +20,11 @@ class Comparison:
     metric: Metric
     difference: Difference
     inference: Inference | None
+
+    @property
+    def lost_to_correction(self) -> bool:
+        """The interval excludes zero, and yet there is no finding."""
+        return bool(self.inference and self.inference.p <= ALPHA < self.inference.p_holm)
 
     @property
     def verdict(self) -> str:

@@ -54,7 +54,8 @@ def _provenance(study: Study) -> Iterator[str]:
         yield f"Runs were trained by different code: {found}."
     if reused := [(arm.name, run) for arm in study.arms for run in arm.runs if run.reused]:
         arms = names(list(dict.fromkeys(name for name, _ in reused)))
-        yield f"Reused although the training code has changed: {count(len({run.id for _, run in reused}), 'run')} of {arms}."
+        runs = count(len({run.id for _, run in reused}), "run")
+        yield f"Reused although the training code has changed: {runs} of {arms}."
     if len({digest(run.setup["data"]) for arm in study.arms for run in arm.done}) > 1:
         yield "Runs differ in their data or its preparation; the appendix has the counts and hashes."
 
@@ -80,7 +81,8 @@ def _scoring(boards: list[Board]) -> Iterator[str]:
                 f"and so listed apart under {board.title}: {names(apart)}."
             )
     if foreign := [entry.arm.name for entry in main.comparable(BLEU) if entry not in main.comparable(PERPLEXITY)]:
-        yield f"Perplexity is not compared for {names(foreign)}, whose tokenizer is not that of {names([main.reference.arm.name])}."
+        reference = names([main.reference.arm.name])
+        yield f"Perplexity is not compared for {names(foreign)}, whose tokenizer is not that of {reference}."
     capped = {entry.arm.name: sum(each.scores["capped"] for each in entry.evaluations) for entry in main.scored}
     if total := sum(capped.values()):
         outputs = sum(each.scores["sentences"] for entry in main.scored for each in entry.evaluations)

@@ -1,18 +1,19 @@
 """Figures with a line and a band over seeds for each arm: learning curves, diagnostics and BLEU by length."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter
 
 from headcount.report import measures, style, tables, wording
 from headcount.report.boards import Board
 from headcount.report.measures import PERPLEXITY
 from headcount.report.plotting import Album, label, legend, legend_height, look
-from headcount.report.records import Arm, Study
+from headcount.report.records import DIAGNOSTICS, Arm, Study
 
 LENGTH_BINS = 5
 _BANDS = "Lines are means over seeds, and bands their range."
@@ -20,8 +21,9 @@ _BANDS = "Lines are means over seeds, and bands their range."
 
 @dataclass(frozen=True)
 class Panel:
-    title: str
+    quantity: str
     draw: Callable[[Axes, Sequence[Arm]], None]
+    title: str = ""
 
 
 def _draw(
@@ -40,17 +42,20 @@ def _draw(
         [arm for arm in arms if arm is study.baseline or arm in chunk] for chunk in chunks if set(chunk) & set(arms)
     ] or [arms]
     columns = len(panels) if len(panels) < 4 else 2 if len(panels) == 4 else 3
-    rows = -(-len(panels) // columns)
-    heights = [(2.1 if columns < 3 else 1.6) * rows + legend_height(group) for group in groups]
+    rows = math.ceil(len(panels) / columns)
+    heights = [(2.1 if columns < 3 else 1.8) * rows + legend_height(group) for group in groups]
     with album.draw(name, caption, sum(heights), is_diagnostic) as figure:
         parts = figure.subfigures(len(groups), height_ratios=heights, squeeze=False).flat
         by_panel: list[list[Axes]] = [[] for _ in panels]
         for part, group in zip(parts, groups, strict=True):
             for number, panel in enumerate(panels):
-                axes = part.add_subplot(rows, columns, number + 1, ylabel=label(panel.title, 26 if columns < 3 else 20))
+                axes = part.add_subplot(
+                    rows, columns, number + 1, ylabel=label(panel.quantity, 26 if columns < 3 else 18)
+                )
+                axes.set_title(label(panel.title, 60 // columns))
                 axes.grid(axis="y")
-                axes.xaxis.set_major_locator(MaxNLocator(5 - columns + 1, integer=True))
-                axes.yaxis.set_major_locator(MaxNLocator(5))
+                axes.xaxis.set_major_locator(style.round_ticks(7 - columns, integer=True))
+                axes.yaxis.set_major_locator(style.round_ticks(6))
                 panel.draw(axes, group)
                 by_panel[number].append(axes)
             legend(part, study, group, marker="none", linewidth=2)
@@ -72,7 +77,7 @@ def _history(study: Study, key: str, among: Sequence[Arm], axes: Axes, arms: Seq
             _band(axes, steps, np.array([np.interp(steps, *curve) for curve in curves]), look(study, arm)["color"])
     has_bands = bool(axes.lines)
     low, high = axes.yaxis.get_data_interval()
-    if has_bands and 0 < (3 if key == "val/perplexity" else 30) * low < high:
+    if has_bands and 0 < (30 if key.startswith(DIAGNOSTICS) else 3) * low < high:
         style.log_scale(axes.yaxis)
     if has_bands:
         axes.set_ylim(axes.get_ylim())  # A run that blew up must not flatten the others.
@@ -112,7 +117,10 @@ def learning(album: Album, study: Study, main: Board) -> None:
 
 def diagnostics(album: Album, study: Study) -> None:
     for number, (family, members) in enumerate(tables.diagnostic_families(study).items(), 1):
-        panels = [Panel(member, partial(_history, study, key, study.arms)) for member, key in members.items()]
+        panels = [
+            Panel(family, partial(_history, study, key, study.arms), member * (member != family))
+            for member, key in members.items()
+        ]
         arms, caption = (
             _with_curve(study.arms, list(members.values())),
             _history_caption(study, f"Diagnostics: {family}."),

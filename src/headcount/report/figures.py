@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter
 
 from headcount.report import style, wording
 from headcount.report.boards import BETTER, WORSE, Board, Entry
-from headcount.report.measures import BLEU, METRICS, PERPLEXITY, Metric
+from headcount.report.measures import BLEU, METRICS, PERPLEXITY
 from headcount.report.plotting import Album, label, legend, legend_height, look, rows_height
 from headcount.report.records import Arm, Study
 
@@ -20,26 +20,28 @@ _VERDICT_COLOURS = {BETTER: style.PALETTE[0], WORSE: style.PALETTE[1]}
 def sweep(album: Album, study: Study, board: Board, suffix: str) -> None:
     arms = [entry.arm for entry in board.entries]
     values = _swept_values(study, arms)
-    panels: dict[str, dict[Arm, np.ndarray]] = {
-        f"{metric.label} on {board.title}": {entry.arm: entry.scores(metric) for entry in board.comparable(metric)}
-        for metric in (BLEU, PERPLEXITY)
-    }
-    caption = f"Scores on {board.title}. Small points are seeds, large ones their mean; the baseline is black."
+    caption = f"Scores on {board.title}. Small points are seeds, and rings their mean; the baseline is black."
+    panels: list[tuple[str, dict[Arm, np.ndarray], bool]] = []
     for metric in (BLEU, PERPLEXITY):
-        figures = study.published.get(metric.key, {})
-        if not suffix and (points := {arm: np.array([figures[arm.name]]) for arm in arms if arm.name in figures}):
-            panels[f"Published {metric.label}"] = points
+        ours = {entry.arm: entry.scores(metric) for entry in board.comparable(metric)}
+        panels.append((f"{metric.label} on {board.title}", ours, True))
+        figures = {} if suffix else study.published.get(metric.key, {})
+        if theirs := {arm: np.array([figures[arm.name]]) for arm in arms if arm.name in figures}:
+            panels.append((f"Published {metric.label}", theirs, False))
     if len(panels) > 2:
         caption += f" The published figures have their own scale ({study.published.get('source', 'source not given')})."
-    rows = (len(panels) + 1) // 2
-    height = 2.5 if values else 0.7 + rows_height([arm.name for arm in arms])
+    rows, columns = (2, 2) if len(panels) == 4 else (1, len(panels))
+    height = 2.4 if values else 0.8 + rows_height([arm.name for arm in arms])
     with album.draw(f"scores{suffix}", caption, rows * height) as figure:
-        for number, (title, scores) in enumerate(panels.items()):
-            axes = figure.add_subplot(rows, 2, number + 1)
+        for number, (title, scores, is_ours) in enumerate(panels):
+            axes = figure.add_subplot(rows, columns, number + 1)
             if values:
-                _against_value(axes, study, scores, values, title)
+                ticks = _against_value(axes, study, scores, values, title, columns)
+                if is_ours and study.axes == ["model.heads"]:
+                    _add_head_sizes(axes, {values[arm]: _head_size(arm) for arm in arms}, ticks)
             else:
-                _against_name(axes, study, scores, arms, title, named=number % 2 == 0)
+                axes.set_xlabel(label(title, 36 // columns))
+                _points(axes, study, scores, _list_arms(axes, arms, named=number % columns == 0), upright=False)
 
 
 def _is_number(value: Any) -> bool:
@@ -61,18 +63,19 @@ def _points(axes: Axes, study: Study, scores: dict[Arm, np.ndarray], places: dic
             ([seeds.mean()], {"ms": 6.5, "mfc": "none", "mew": 1.3}),
         ):
             place = [places[arm]] * len(shown)
-            axes.plot(*((place, shown) if upright else (shown, place)), "o", color=colour, **marks)  # type: ignore[arg-type]
+            axes.plot(*((place, shown) if upright else (shown, place)), "o", color=colour, **marks)
     axis = axes.yaxis if upright else axes.xaxis
-    axis.set_major_locator(MaxNLocator(5 if upright else 3))
+    axis.set_major_locator(style.round_ticks(7 if upright else 4))
     low, high = axis.get_data_interval()
     if 0 < 20 * low < high and axis.get_label_text().startswith(PERPLEXITY.label):
         style.log_scale(axis)
 
 
 def _against_value(
-    axes: Axes, study: Study, scores: dict[Arm, np.ndarray], values: dict[Arm, float], title: str
-) -> None:
-    axes.set(xlabel=label(study.axes[0], 40), ylabel=label(title, 34))
+    axes: Axes, study: Study, scores: dict[Arm, np.ndarray], values: dict[Arm, float], title: str, columns: int
+) -> np.ndarray:
+    """Returns the values that have a tick."""
+    axes.set(xlabel=label(study.axes[0], 60 // columns), ylabel=label(title, 34))
     order = sorted(scores, key=values.__getitem__)
     axes.plot([values[arm] for arm in order], [scores[arm].mean() for arm in order], color=style.PALETTE[0], lw=0.8)
     _points(axes, study, scores, values, upright=True)
@@ -85,19 +88,23 @@ def _against_value(
     ):
         style.log_scale(axes.xaxis)
         places = np.log(every)
-    room = np.ptp(places) * max(1 / _MOST_TICKS, 0.04 * max(len(f"{value:g}") for value in every))
+    room = np.ptp(places) * max(1 / _MOST_TICKS, 0.025 * columns * max(len(f"{value:g}") for value in every))
     kept = [0]
     for index in range(1, len(every)):
         if places[index] - places[kept[-1]] >= room:
             kept.append(index)
     axes.set_xticks(every[kept], [f"{value:g}" for value in every[kept]])
     axes.grid(axis="y")
-    sizes = {values[arm]: _head_size(arm) for arm in values}
-    if study.axes == ["model.heads"] and None not in sizes.values() and len(set(sizes.values())) > 1:
-        # At a fixed width, more heads are smaller heads, and either may be the cause.
+    return every[kept]
+
+
+def _add_head_sizes(axes: Axes, sizes: dict[float, int | None], ticks: np.ndarray) -> None:
+    """At a fixed width, more heads are smaller heads, and either may be the cause."""
+    if None not in sizes.values() and len(set(sizes.values())) > 1:
         top = axes.secondary_xaxis("top")
-        top.set_xticks(every[kept], [str(sizes[value]) for value in every[kept]])
+        top.set_xticks(ticks, [str(sizes[value]) for value in ticks])
         top.minorticks_off()
+        top.tick_params(labelsize="small")
         top.set_xlabel("Head size, d_k")
 
 
@@ -113,13 +120,6 @@ def _list_arms(axes: Axes, arms: Sequence[Arm], named: bool) -> dict[Arm, float]
     return {arm: row for row, arm in enumerate(arms)}
 
 
-def _against_name(
-    axes: Axes, study: Study, scores: dict[Arm, np.ndarray], arms: Sequence[Arm], title: str, named: bool
-) -> None:
-    axes.set_xlabel(label(title))
-    _points(axes, study, scores, _list_arms(axes, arms, named), upright=False)
-
-
 def forest(album: Album, board: Board, suffix: str) -> None:
     if not (arms := [arm for arm, _ in board.comparisons(BLEU)]):
         return
@@ -128,9 +128,11 @@ def forest(album: Album, board: Board, suffix: str) -> None:
         "A filled point is significant after Holm's correction: blue for better, orange for worse."
     )
     metrics = [metric for metric in METRICS if board.comparisons(metric)]
-    with album.draw(f"differences{suffix}", caption, 0.85 + rows_height([arm.name for arm in arms])) as figure:
+    with album.draw(f"differences{suffix}", caption, 1.1 + rows_height([arm.name for arm in arms])) as figure:
+        figure.suptitle(label(f"Against {board.reference.arm.name}", 70), size="medium")
         for axes, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
             rows = _list_arms(axes, arms, named=metric is BLEU)
+            axes.spines.left.set_visible(False)
             axes.axvline(0, color=style.INK, lw=0.8)
             for arm, comparison in board.comparisons(metric):
                 colour, inference = _VERDICT_COLOURS.get(comparison.verdict), comparison.inference
@@ -140,7 +142,7 @@ def forest(album: Album, board: Board, suffix: str) -> None:
                 estimate = wording.shown(metric, comparison.difference.estimate)
                 axes.plot(estimate, rows[arm], "o", color=colour or style.GREY, mfc=colour or "white")
             axes.set_xlabel("Δ perplexity, %\n(lower is better)" if metric.is_perplexity else f"Δ {metric.label}")
-            axes.xaxis.set_major_locator(MaxNLocator(3))
+            axes.xaxis.set_major_locator(style.round_ticks(4))
 
 
 def cost(album: Album, study: Study, board: Board) -> None:
@@ -158,7 +160,8 @@ def cost(album: Album, study: Study, board: Board) -> None:
                 axes.plot(*cross, color=marks["color"], lw=0.7, alpha=0.6)
                 axes.plot(x, y, **marks)
             axes.set_xlabel(titles[key])
-            axes.xaxis.set_major_locator(MaxNLocator(6 // len(keys)))
+            axes.xaxis.set_major_locator(style.round_ticks(7 - len(keys)))
+            axes.set_xlim(0, 1.08 * axes.get_xlim()[1])  # From zero, or timing noise would look like a difference.
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: wording.amount(value)))
             axes.grid(axis="y")
         figure.axes[0].set_ylabel(label(f"BLEU on {board.title}"))
@@ -185,10 +188,11 @@ def heat_map(album: Album, study: Study, board: Board) -> None:
         axes = figure.add_subplot(xlabel=label(across, 60), ylabel=label(down))
         mesh = axes.pcolormesh(means, edgecolors="white", linewidth=1)
         figure.colorbar(mesh, label="BLEU")
+        shades = np.asarray(mesh.norm(means))
         for (row, column), entry in cells.items():
-            colour = "white" if entry.runs and mesh.norm(means[row, column]) < 0.55 else "black"
+            colour = "white" if entry.runs and shades[row, column] < 0.55 else "black"
             text, weight = (
-                _cell_text(entry, BLEU, stacked=len(columns) > 4),
+                _cell_text(entry, stacked=len(columns) > 4),
                 "bold" if entry is board.baseline else "normal",
             )
             axes.text(
@@ -205,6 +209,6 @@ def _axis_values(values: list[Any]) -> list[str]:
     return list(dict.fromkeys(map(str, sorted(values) if all(map(_is_number, values)) else values)))
 
 
-def _cell_text(entry: Entry, metric: Metric, stacked: bool) -> str:
-    text = wording.mean_sd(entry.scores(metric))
+def _cell_text(entry: Entry, stacked: bool) -> str:
+    text = wording.mean_sd(entry.scores(BLEU))
     return text.replace(" ±", "\n±") if stacked else text

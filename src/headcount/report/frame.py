@@ -103,9 +103,9 @@ def _finite(row: Row) -> Row:
 def as_csv(rows: list[Row]) -> bytes:
     columns = list(dict.fromkeys(key for row in rows for key in row))
     text = io.StringIO()
-    csv.writer(text).writerows(
-        [map(_cell, line) for line in [columns, *([row.get(key) for key in columns] for row in rows)]]
-    )
+    writer = csv.writer(text)
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(key)) for key in columns] for row in rows)
     # Without the byte order mark, Excel does not read the file as UTF-8.
     return text.getvalue().encode("utf-8-sig")
 

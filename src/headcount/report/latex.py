@@ -9,7 +9,8 @@ from headcount.report.tables import Table
 from headcount.report.wording import one_line
 
 HEADER = r"""% Needs \usepackage{booktabs}. Use it with \input{table}, or copy the tables you want.
-% Chinese or Japanese names also need a font, as with LuaLaTeX: \usepackage{fontspec}\setmainfont{Noto Serif CJK SC}
+% Names in other scripts need a font that has them. For Chinese, with LuaLaTeX:
+% \usepackage{fontspec}\setmainfont{WenQuanYi Micro Hei}
 """
 
 _ESCAPES = str.maketrans(
@@ -45,7 +46,7 @@ _ESCAPES = str.maketrans(
 
 def escape(text: str) -> str:
     # Two hyphens would become a dash.
-    return "-{}".join(part.translate(_ESCAPES) for part in re.split("-(?=-)", one_line(text)))
+    return r"-\kern0pt".join(part.translate(_ESCAPES) for part in re.split("-(?=-)", one_line(text)))
 
 
 def render(findings: Findings) -> str:

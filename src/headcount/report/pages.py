@@ -11,12 +11,15 @@ from headcount.report.examples import examples
 from headcount.report.findings import Findings
 from headcount.report.measures import METRICS
 from headcount.report.plotting import Picture
+from headcount.report.statistics import POWER
 from headcount.report.wording import one_line
 
 METHOD = (
     "Scores are means over seeds. An interval carries seed noise (Welch's t) and test-set noise (one bootstrap over "
     "sentences, shared by all runs). p-values are Holm-corrected over the arms for each metric, and decide the verdict "
-    "at the 5% level; intervals are not corrected. Perplexity is compared on its logarithm."
+    "at the 5% level; intervals are not corrected. Perplexity is compared on its logarithm. "
+    f"Detectable is the true gap that would be found {POWER:.0%} of the time, and seeds needed is the number for each "
+    "arm that would find the gap seen, if it is the true one."
 )
 EXAMPLES_NOTE = (
     "For each arm, the sentences on which its chrF, averaged over seeds, is furthest above and below the baseline's. "

@@ -1,5 +1,6 @@
 """What the report's figures share: their files, and how an arm is drawn and named."""
 
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -65,11 +66,12 @@ def rows_height(names: Sequence[object]) -> float:
 
 def _legend_columns(arms: Sequence[Arm]) -> int:
     widest = min(_LABEL_CELLS, max(cell_len(arm.name) for arm in arms))
-    return min(len(arms), _CELLS_ACROSS // (widest + 9))
+    rows = math.ceil(len(arms) / (_CELLS_ACROSS // (widest + 7)))
+    return math.ceil(len(arms) / rows)
 
 
 def legend_height(arms: Sequence[Arm]) -> float:
-    return 0.1 + rows_height([arm.name for arm in arms]) / len(arms) * -(-len(arms) // _legend_columns(arms))
+    return 0.1 + rows_height([arm.name for arm in arms]) / len(arms) * math.ceil(len(arms) / _legend_columns(arms))
 
 
 def legend(figure: FigureBase, study: Study, arms: Sequence[Arm], **line: Any) -> None:

@@ -28,7 +28,7 @@ def has_results(folder: Path) -> bool:
 
 def write(study: Study, folder: Path) -> None:
     record = asdict(replace(study, shipped=None, command=re.sub(r""" ('out=[^']*'|out=\S+)""", "", study.command)))
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for number, arm in enumerate(record["arms"]):
         for run in arm["runs"]:
             prefix = f"{number}/{run['seed']}"

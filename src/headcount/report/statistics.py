@@ -4,9 +4,10 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtrit  # scipy.stats would add a second to every report.
+from scipy.special import nctdtrinc, stdtrit  # scipy.stats would add a second to every report.
 
 ALPHA = 0.05
 POWER = 0.8
@@ -31,19 +32,22 @@ class Noise:
     sentence_variance: float
     sentences: int
 
-    def seed_margin(self, alpha: float = ALPHA) -> float:
-        """Half of Welch's interval."""
+    @cached_property
+    def sources(self) -> list[tuple[float, float]]:
+        """The standard error and degrees of freedom of the seeds (Welch's), and then of the sentences."""
         parts = [variance / seeds for variance, seeds in zip(self.seed_variances, self.seeds, strict=True)]
-        if not (total := sum(parts)):
-            return 0.0
-        freedom = 1 / sum((part / total) ** 2 / (seeds - 1) for part, seeds in zip(parts, self.seeds, strict=True))
-        return -stdtrit(freedom, alpha / 2) * math.sqrt(total)
+        total = sum(parts)
+        shares = [part / total if total else 1 for part in parts]
+        freedom = 1 / sum(share**2 / (seeds - 1) for share, seeds in zip(shares, self.seeds, strict=True))
+        return [(math.sqrt(total), freedom), (math.sqrt(self.sentence_variance), max(self.sentences - 1, 1))]
 
-    def margin(self, alpha: float = ALPHA) -> float:
+    def margins(self, alpha: float = ALPHA) -> list[float]:
         # Each source keeps its own t quantile. With pooled degrees of freedom, two seeds that happen to agree
         # would pass for certainty.
-        sentence_margin = stdtrit(max(self.sentences - 1, 1), alpha / 2) * math.sqrt(self.sentence_variance)
-        return math.hypot(self.seed_margin(alpha), sentence_margin)
+        return [-stdtrit(freedom, alpha / 2) * error for error, freedom in self.sources]
+
+    def margin(self, alpha: float = ALPHA) -> float:
+        return math.hypot(*self.margins(alpha))
 
     def p_value(self, difference: float) -> float:
         """The level at which the interval just touches zero."""
@@ -57,7 +61,8 @@ class Noise:
 
     def detectable(self, alpha: float) -> float:
         """The true gap that a test at this level finds with probability POWER."""
-        return self.margin(alpha) + self.margin(2 * (1 - POWER))
+        gaps = [nctdtrinc(freedom, 1 - POWER, -stdtrit(freedom, alpha / 2)) * error for error, freedom in self.sources]
+        return math.hypot(*gaps)
 
     def seeds_to_detect(self, gap: float, alpha: float) -> int | None:
         """Seeds for each arm, or None if no number up to MAX_SEEDS would do."""
@@ -105,7 +110,9 @@ def difference(arm: Sample, baseline: Sample, sentences: int, paired: bool = Fal
         for group, count in zip(groups, seeds, strict=True)
     )
     variances = tuple(float(group.scores.var(ddof=1)) for group in groups)
-    return Difference(estimate, paired, Noise(variances, seeds, max(0.0, float(bootstrap - luck)), sentences))
+    # The bootstrap's variance is too small by the usual factor.
+    sentence_variance = max(0.0, float(bootstrap - luck)) * sentences / max(sentences - 1, 1)
+    return Difference(estimate, paired, Noise(variances, seeds, sentence_variance, sentences))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

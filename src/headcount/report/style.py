@@ -13,6 +13,7 @@ from matplotlib import font_manager
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 WIDTH = 5.5  # Inches: the text width of a one-column paper, so that fonts are not scaled.
@@ -22,16 +23,17 @@ INK, GREY = "#1a1a1a", "#777777"
 COLOUR_MAP = "viridis"
 
 # The first that is installed draws what DejaVu Sans, which comes with matplotlib, cannot.
+# TrueType fonts come first: matplotlib embeds the others as if they were TrueType, which some PDF readers object to.
 _CJK_FONTS = (
-    *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans SC", "Source Han Sans SC", "WenQuanYi Micro Hei"),
-    *("WenQuanYi Zen Hei", "Droid Sans Fallback", "Arial Unicode MS", "Hiragino Sans GB", "Microsoft YaHei"),
+    *("WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Droid Sans Fallback", "Arial Unicode MS", "Microsoft YaHei"),
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans SC", "Source Han Sans SC", "Hiragino Sans GB"),
 )
 _SETTINGS: dict[Any, Any] = {
     "font.size": 8.5,
     "axes.titlesize": "medium",
     "text.parse_math": False,  # A $ in a user's text is a dollar sign.
     "pdf.fonttype": 42,  # Venues refuse matplotlib's default, Type 3.
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
@@ -72,13 +74,17 @@ def drawing(paths: Sequence[Path], height: float, width: float = WIDTH) -> Itera
             warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
 
 
+def round_ticks(most: int, integer: bool = False) -> MaxNLocator:
+    return MaxNLocator(most, steps=[1, 2, 5, 10], integer=integer)
+
+
 def log_scale(axis: Axis) -> None:
     """Call it after plotting. matplotlib's own labels for a log axis are mathtext, which is off."""
     low, high = axis.get_data_interval()
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
     ratio = high / low if low > 0 else 1e9
     axis.set_major_locator(
-        MaxNLocator(4) if ratio < 6 else LogLocator(subs=(1, 2, 5) if ratio < 200 else (1,), numticks=6)
+        round_ticks(6) if ratio < 6 else LogLocator(subs=(1, 2, 5) if ratio < 200 else (1,), numticks=6)
     )
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_locator(NullLocator())
@@ -100,5 +106,5 @@ def _fonts() -> list[str]:
 @cache
 def _say_that_a_font_is_missing() -> None:
     logging.getLogger(__name__).warning(
-        "Figures show some characters as boxes. For Chinese, Japanese or Korean, install the font Noto Sans CJK."
+        "Figures show some characters as boxes. For Chinese, Japanese or Korean, install the font WenQuanYi Micro Hei."
     )

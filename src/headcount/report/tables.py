@@ -10,7 +10,7 @@ from headcount.report import boards, wording
 from headcount.report.boards import Board, Comparison, Entry
 from headcount.report.measures import BLEU, METRICS, PERPLEXITY, Metric
 from headcount.report.records import DIAGNOSTICS, VALIDATION, Arm, Study
-from headcount.report.statistics import MAX_SEEDS, POWER
+from headcount.report.statistics import MAX_SEEDS
 from headcount.report.wording import ABSENT, amount, change, names
 
 OTHER_TOKENIZER = "†"
@@ -71,14 +71,11 @@ def _seeds(entry: Entry) -> str:
 def differences(board: Board, metric: Metric, planning: bool = True) -> Table | None:
     if not (compared := board.comparisons(metric)):
         return None
-    header = ["Arm", "Difference", "95% interval", "p (Holm)", "Verdict", "Detectable", "Seeds needed"]
+    header = ["Arm", "Verdict", "Difference", "95% interval", "p (Holm)", "Detectable", "Seeds needed"]
     rows = [[arm.name, *_comparison(comparison)] for arm, comparison in compared]
     notes = []
-    if planning:
-        notes.append(
-            f"Detectable: the true gap that would be found {POWER:.0%} of the time. Seeds needed: for each arm, "
-            "if the gap seen is the true one."
-        )
+    if any(comparison.lost_to_correction for _, comparison in compared):
+        notes.append("Intervals are for one comparison; p and the verdict allow for making several.")
     if paired := [arm.name for arm, comparison in compared if comparison.difference.paired]:
         notes.append(f"Paired, on the trained models shared with the baseline: {names(paired)}.")
     width = None if planning else header.index("Detectable")
@@ -91,12 +88,12 @@ def _comparison(comparison: Comparison) -> list[str]:
     metric, inference = comparison.metric, comparison.inference
     estimate = change(metric, comparison.difference.estimate)
     if not inference:
-        return [estimate, ABSENT, ABSENT, comparison.verdict, ABSENT, ABSENT]
+        return [comparison.verdict, estimate, *[ABSENT] * 4]
     return [
+        comparison.verdict,
         estimate,
         f"[{change(metric, inference.low)}, {change(metric, inference.high)}]",
         wording.p_value(inference.p_holm),
-        comparison.verdict,
         change(metric, inference.detectable, sign=""),
         ABSENT if inference.significant else str(inference.seeds_needed or f">{MAX_SEEDS}"),
     ]
@@ -131,7 +128,8 @@ def published(study: Study, board: Board) -> Table | None:
         if figures := study.published.get(metric.key):
             columns[f"{metric.label} here"] = _column(board, arms, metric)
             columns[f"Published {metric.label}"] = [str(figures.get(arm.name, ABSENT)) for arm in arms]
-    note = f"Source: {study.published.get('source', 'not given')}. Unless data and scoring are the same, compare trends and not levels."
+    source = study.published.get("source", "not given")
+    note = f"Source: {source}. Unless data and scoring are the same, compare trends and not levels."
     return _table("Beside the published figures", columns, note) if len(columns) > 1 else None
 
 

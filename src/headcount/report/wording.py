@@ -39,9 +39,9 @@ def shown(metric: Metric, difference: float) -> float:
 
 def change(metric: Metric, difference: float, sign: str = "+") -> str:
     value = shown(metric, difference)
-    if abs(value) >= 1e4:
-        return f"{value:{sign}.0e}%"
-    return f"{value:{sign}.1f}%" if metric.is_perplexity else f"{value:{sign}.2f}"
+    if not metric.is_perplexity:
+        return f"{value:{sign}.2f}"
+    return f"{value:{sign}{'.2f' if abs(value) < 1 else '.1f' if abs(value) < 1e4 else '.0e'}}%"
 
 
 def p_value(p: float) -> str:
