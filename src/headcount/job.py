@@ -1,5 +1,6 @@
 """Everything a worker needs for one run, fixed before the first run of a study starts."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Job:
     evaluations: list[Request]
     outside_code: dict[str, str] = field(default_factory=dict)  # the user's own modules, by relative path
     retrain: bool = False  # if the stored run is from other code
+    threads: int = 1  # for each rank, unless the config or an earlier attempt says otherwise
 
     @property
     def run(self) -> RunFolder:
@@ -53,6 +55,11 @@ class Job:
     def missing_evaluations(self) -> list[Request]:
         return [request for request in self.evaluations if not self.run.scores(request.key).exists()]
 
-    def is_done(self) -> bool:
-        finished = self.run.result.exists() and self.run.weights.exists() and not self.run.status.exists()
-        return finished and not self.missing_evaluations() and not (self.retrain and self.is_stale())
+    def is_settled(self) -> bool:
+        """Whether a worker would have nothing to add."""
+        if self.retrain and self.is_stale():
+            return False
+        status = self.run.state()["status"]
+        done = status == "done" and self.run.weights.exists() and not self.missing_evaluations()
+        # A trial of a W&B sweep must report its metrics, even if it is already trained.
+        return status == "diverged" or (done and "WANDB_SWEEP_ID" not in os.environ)

@@ -90,6 +90,11 @@ class RunFolder:
     def set_status(self, status: str, **details: Any) -> None:
         write_json(self.status, {"status": status, **details})
 
+    def end(self, status: str, cause: str) -> None:
+        """Record why the run stopped, and keep how far it got."""
+        before = read_json(self.status) if self.status.exists() else {}
+        self.set_status(status, cause=cause, **{key: before[key] for key in ("step", "steps") if key in before})
+
     def state(self) -> dict[str, Any]:
         """`status` (done, running, interrupted, diverged, failed or missing), with `cause` and progress if known."""
         if not self.status.exists():

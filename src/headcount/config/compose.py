@@ -36,7 +36,9 @@ def compose_unresolved(overrides: Iterable[str], folders: Sequence[Path] = ()) -
     for folder in searched:
         admit(folder)
     if own := [override for override in overrides if re.match(r"hydra\b", key_of(override))]:
-        raise UserError(f"{own[0]} does nothing here; out= names the folder for runs, and launcher= says where they run")
+        raise UserError(
+            f"{own[0]} does nothing here; out= names the folder for runs, and launcher= says where they run"
+        )
     path = f"hydra.searchpath=[{','.join(quote(f'file://{folder}') for folder in searched)}]"
     try:
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
@@ -90,7 +92,9 @@ def unknown_keys(plain: dict[str, Any]) -> list[str]:
 
 def no_such_key(key: str) -> str:
     known = schema_keys()
-    close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, n=1, cutoff=0.8)
+    close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(
+        key, known, n=1, cutoff=0.8
+    )
     return f"there is no setting called {key}" + (f"; did you mean {close[0]}?" if close else " with these options")
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from headcount.config.schema import SITES
 from headcount.errors import UserError
+from headcount.limits import MAX_BEAM
 
 CHOICES = {
     "trainer.precision": ("auto", "bf16-mixed", "32-true", "64-true"),
@@ -21,7 +22,8 @@ _SIZES = ("heads", "kv_heads", "d_k", "d_v")
 RANGES = [
     (1, 65_536, [f"model.{site}{size}" for site in ("", *(f"{site}." for site in SITES)) for size in _SIZES]),
     (1, 262_144, ["model.d_model", "model.d_ff"]),
-    (1, 1024, ["model.layers", "model.decoder_layers", "search.beam", "averaging.checkpoints", "trainer.threads"]),
+    (1, 1024, ["model.layers", "model.decoder_layers", "averaging.checkpoints", "trainer.threads"]),
+    (1, MAX_BEAM, ["search.beam"]),
     (1, 4096, ["trainer.devices", "trainer.num_nodes", "launcher.runs_at_once"]),
     (1, 10**9, ["batch_tokens", "trainer.max_steps", "trainer.micro_batch_tokens", "trainer.validations"]),
     (0, 0.99, [*(f"model.{rate}" for rate in _RATES), "label_smoothing"]),

@@ -28,7 +28,7 @@ class Windowed(SelfAttention):
 
     def attend(self, q_BHLK: Tensor, k_BHSK: Tensor, v_BHSV: Tensor, context: Context) -> Tensor:
         B, _, L, _ = q_BHLK.shape
-        whole = L <= 2 * self.block or context.cache is not None
+        whole = 2 * self.block >= L or context.cache is not None
         if (key := (Windowed, self.radius)) not in context.derived:
             window = replace(context, radius=self.radius)
             if not whole:

@@ -1,0 +1,1 @@
+"""Training one run. The only package that imports Lightning."""

@@ -38,7 +38,13 @@ class Muon(torch.optim.AdamW):
     """
 
     def __init__(
-        self, model: Transformer, lr: float, momentum: float, betas: tuple[float, float], eps: float, weight_decay: float
+        self,
+        model: Transformer,
+        lr: float,
+        momentum: float,
+        betas: tuple[float, float],
+        eps: float,
+        weight_decay: float,
     ) -> None:
         if not 0 <= momentum < 1:
             raise ValueError(f"momentum must be from 0 to below 1, not {momentum}")
@@ -71,7 +77,10 @@ class Muon(torch.optim.AdamW):
         for matrix in matrices:
             if not self.state[matrix]:
                 self.state[matrix] = {"step": torch.zeros(()), "velocity": torch.zeros_like(matrix)}
-        grads, velocities = [matrix.grad for matrix in matrices], [self.state[matrix]["velocity"] for matrix in matrices]
+        grads, velocities = (
+            [matrix.grad for matrix in matrices],
+            [self.state[matrix]["velocity"] for matrix in matrices],
+        )
         torch._foreach_lerp_(velocities, grads, 1 - group["momentum"])
         nesterov = torch._foreach_lerp(grads, velocities, group["momentum"])
         half = matrices[0].dtype == torch.float32 and has_fast_bf16(matrices[0].device.type)

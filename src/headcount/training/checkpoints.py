@@ -1,0 +1,71 @@
+"""Checkpoints for resuming: at intervals, and when a signal asks the run to stop."""
+
+import io
+import pickle
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+import torch
+import torch.distributed as dist
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from headcount.errors import UserError
+from headcount.runs import RunFolder
+from headcount.storage import FORMAT, check_format, write_bytes
+from headcount.training.history import History
+from headcount.training.outcomes import Interrupted
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own writer goes through the temporary folder, so it can leave half a file, and it hides errors."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        # Through memory, because torch turns a full disk into an error that does not name it.
+        content = io.BytesIO()
+        torch.save({**checkpoint, "format": FORMAT}, content)
+        write_bytes(Path(path), content.getvalue())
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        try:
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError):
+            raise UserError(f"{path} is damaged or holds more than tensors; delete it to start the run again") from None
+        check_format(checkpoint.get("format"), Path(path))
+        return checkpoint
+
+
+class Resumable(L.Callback):
+    """Acts between updates, when the last one has been validated and recorded."""
+
+    def __init__(self, run: RunFolder, history: History, seconds: float) -> None:
+        self.run, self.history, self.seconds = run, history, seconds
+        self.stopping = False
+
+    def on_train_start(self, trainer: L.Trainer, module: L.LightningModule) -> None:
+        # Lightning's handler exits with 0, and hangs when only one rank gets the signal.
+        for number in STOP_SIGNALS:
+            signal.signal(number, self.request_stop)
+        self.saved_step, self.saved_at = trainer.global_step, time.monotonic()
+        # Agreeing over gloo keeps the GPU's queue full.
+        self.group = dist.new_group(backend="gloo") if trainer.world_size > 1 else None
+
+    def request_stop(self, *_: Any) -> None:
+        self.stopping = True
+
+    def on_train_batch_start(self, trainer: L.Trainer, *_: Any) -> None:
+        flags = torch.tensor([self.stopping, time.monotonic() - self.saved_at >= self.seconds], dtype=torch.int32)
+        if self.group is not None:
+            dist.all_reduce(flags, group=self.group)
+        stop, due = flags.tolist()
+        if (stop or due) and trainer.global_step > self.saved_step:
+            self.history.flush(trainer, durable=True)
+            trainer.save_checkpoint(self.run.checkpoint, weights_only=False)
+            self.saved_step, self.saved_at = trainer.global_step, time.monotonic()
+            self.history.restart_clock()
+        if stop:
+            raise Interrupted(f"stopped by a signal after step {trainer.global_step}")
