@@ -54,7 +54,7 @@ def sentence_statistics(words, skill, random):
     return {
         "bleu": np.column_stack([words, words, matches, totals]),
         "chrf": np.stack([letters, letters, letter_matches], axis=-1).reshape(len(words), 18),
-        "nll": (-4 * (words + 1) * np.log(right)).astype(np.float32),
+        "nll": -4 * (words + 1) * np.log(right),
         "tokens": words + 1,
         "source_words": words,
     }
@@ -94,7 +94,11 @@ def write_training(run, arm, seed, quality, steps, diagnostics):
         rows.append(json.dumps(row) + "\n")
     write_bytes(run.history, "".join(rows).encode())
     config = {"model": {"d_model": 128}, "seed": seed, "trainer": {"max_steps": steps}}
-    setup = {"config": config, "data": {"train": {"pairs": 29000, "hash": "0c5e77a1d9b3"}}, "code": "a41f9be207cd"}
+    setup = {
+        "config": config,
+        "data": {"pairs": {"train": 29000}, "fingerprint": "0c5e77a1d9b3"},
+        "code": "a41f9be207cd",
+    }
     write_json(run.config, setup | arm.setup)
     if status := arm.statuses.get(seed):
         run.set_status(status, cause="the loss is NaN" if status == "diverged" else "", step=steps, steps=2 * steps)

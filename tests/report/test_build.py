@@ -15,10 +15,11 @@ from matplotlib.text import Text
 from rich.cells import cell_len
 
 from headcount.cli.main import main
-from headcount.report import terminal
+from headcount.report import curves, measures, style, terminal
 from headcount.report.build import write_report
 from headcount.report.examples import examples
 from headcount.report.pages import escape_markdown
+from headcount.report.plotting import Album
 
 
 def drawn(report):
@@ -122,6 +123,26 @@ def test_a_rebuild_leaves_no_stale_figure(write_study, arm):
     assert not drawn(write_report(folder))
 
 
+@pytest.mark.parametrize(("spaced", "side"), [(True, "source"), (False, "reference")])
+def test_length_bins_hold_every_sentence_and_their_own_bleu(find, arm, tmp_path, monkeypatch, spaced, side):
+    findings = find([arm("a")], seeds=[1])
+    counts = findings.boards[0].entries[0].evaluations[0].statistics
+    if not spaced:
+        counts["source_words"][:] = 1
+    saved = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, path: saved.append(figure))
+    curves.lengths(Album(tmp_path), findings.study, findings.boards[0], "")
+    (axes,) = saved[0].axes
+    bins = [map(int, re.findall(r"\d+", tick.get_text())) for tick in axes.get_xticklabels()]
+    lengths, total = counts["bleu"][:, 1], 0
+    for (low, high, size), score in zip(bins, axes.lines[0].get_ydata(), strict=True):
+        inside = counts["bleu"][(low <= lengths) & (lengths <= high)]
+        assert (size, score) == pytest.approx((len(inside), float(measures.bleu(inside.sum(0)))))
+        total += size
+    assert total == 200
+    assert side in axes.get_xlabel()
+
+
 def overlaps(figure):
     """Texts of a laid-out figure that touch each other or leave the page."""
     figure.canvas.draw()
@@ -150,7 +171,7 @@ STUDIES = {
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ["two", *(pytest.param(name, marks=pytest.mark.slow) for name in list(STUDIES)[1:])])
-def test_figures_have_labelled_axes_and_no_overlapping_text(write_study, arm, monkeypatch, name):
+def test_figures_have_labelled_axes_and_no_overlapping_text(write_study, arm, monkeypatch, caplog, name):
     settings, study = STUDIES[name]
     arms = [
         arm(
@@ -172,6 +193,7 @@ def test_figures_have_labelled_axes_and_no_overlapping_text(write_study, arm, mo
 
     monkeypatch.setattr(Figure, "savefig", check)
     write_report(write_study(arms, axes=list(settings[0]), diagnostics=[f"norm/{n}" for n in range(3)], **study))
+    assert not caplog.records
     assert checked == {stem: [] for stem in {*FIGURES, "differences", "diagnostics-1", *["grid"] * (name == "grid")}}
 
 
@@ -180,6 +202,16 @@ def test_the_users_matplotlib_settings_are_neither_used_nor_changed(write_study,
         (picture,) = write_report(write_study([arm("a_$b", statuses={1: "failed"})], seeds=[1])).pictures
         assert matplotlib.rcParams["text.usetex"]
     assert b"/Type3" not in picture.pdf.read_bytes()
+
+
+def test_a_missing_font_gets_one_line_of_advice(tmp_path, caplog, recwarn):
+    style._say_that_a_font_is_missing.cache_clear()
+    for name in "ab":
+        with style.drawing([tmp_path / f"{name}.png"], 1) as figure:
+            figure.add_subplot().set_title("\U0010fffd\U0010fffc")
+    (record,) = caplog.records
+    assert "install the font" in record.message
+    assert not recwarn.list
 
 
 def test_the_command_imports_no_training_library(write_study, arm):

@@ -1,4 +1,5 @@
 import json
+import re
 import statistics
 
 import numpy as np
@@ -58,6 +59,11 @@ def test_verdicts_and_the_answer_follow_the_numbers(find, arm):
         assert f"“{name}” is {verdict} (" in findings.answer
     assert "80% of the time" in findings.sensitivity
     assert cells(tables.differences(findings.boards[0], PERPLEXITY))["good"]["Difference"].startswith("-")
+
+
+def test_the_answer_counts_a_crowd_of_arms_and_names_the_furthest(find, arm):
+    findings = find([arm("base"), *(arm(f"n{n}", -0.5 - 0.1 * n) for n in (1, 5, 2, 3, 4))])
+    assert re.search(r"5 arms are worse \(-[\d.]+ to -[\d.]+ BLEU, most of all “n5”\)\.$", findings.answer)
 
 
 def test_the_answer_reports_a_finding_that_only_perplexity_shows(find, arm):
@@ -128,7 +134,7 @@ GPU = {"device": "H100", "devices": 2, "threads": 1, "precision": "bf16-mixed"}
         ({"result": {"train_tokens": 50_000}}, "training tokens, from 50k for “b” to 100k for “a”"),
         ({"result": {"hardware": GPU}}, "2 × H100, 1 thread, bf16-mixed for “b”"),
         ({"setup": {"code": "newer"}}, "different code: a41f9be207cd for “a”; newer for “b”"),
-        ({"setup": {"data": {"pairs": 7}}}, "differ in their data"),
+        ({"setup": {"data": {"fingerprint": "other"}}}, "differ in their training data"),
         ({"reused": True}, "Reused although the training code has changed: 3 runs of “b”"),
         ({"scores": {"capped": 4}}, "12 of 1,200 translations hit the length cap, most of them from “b”"),
     ],

@@ -48,6 +48,11 @@ def _clause(verdict: str, members: list[tuple[Arm, Comparison]]) -> str:
         size += f", 95% interval {_span(first.metric, [first.inference.low, first.inference.high])}"
         size += " before correcting for several comparisons" * first.lost_to_correction
     subject = names([arm.name for arm, _ in members])
+    if len(members) > wording.NAMES_LISTED:
+        subject = count(len(members), "arm")
+        if verdict in (BETTER, WORSE):
+            furthest, _ = max(members, key=lambda member: abs(member[1].difference.estimate))
+            size += f", most of all {names([furthest.name])}"
     if verdict == UNTESTED:
         return f"{subject} {'gets' if alone else 'get'} no verdict from one seed ({size})"
     return f"{subject} {'is' if alone else 'are'} {verdict} ({size})"

@@ -10,7 +10,7 @@ from headcount.report.confounds import hardware
 from headcount.report.findings import Findings
 from headcount.report.records import Arm
 from headcount.report.tables import Table
-from headcount.report.wording import ABSENT, fingerprint
+from headcount.report.wording import ABSENT
 
 
 def _distinct(values: Iterable[str]) -> list[str]:
@@ -62,7 +62,7 @@ def runs(findings: Findings) -> Table:
             arm.name,
             str(run.seed),
             run.id,
-            fingerprint(run.setup["code"]) if run.setup else ABSENT,
+            run.setup["code"] if run.setup else ABSENT,
             run.status + ", reused" * run.reused + (f": {run.cause}" if run.cause else ""),
         ]
         for arm in findings.study.arms

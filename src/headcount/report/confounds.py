@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from headcount.report.boards import Board
 from headcount.report.measures import BLEU, PERPLEXITY
 from headcount.report.records import VALIDATION, Run, Study
-from headcount.report.wording import amount, count, fingerprint, names, series
-from headcount.storage import digest
+from headcount.report.wording import amount, count, names, series
 
 # Smaller spreads come from batch boundaries or a few bias vectors.
 NOTABLE_SPREAD = 1.01
@@ -50,14 +49,14 @@ def _costs(study: Study) -> Iterator[str]:
 def _provenance(study: Study) -> Iterator[str]:
     if found := _variety(study, hardware):
         yield f"Runs differ in hardware, so their speeds are not comparable: {found}."
-    if found := _variety(study, lambda run: fingerprint(run.setup["code"])):
+    if found := _variety(study, lambda run: run.setup["code"]):
         yield f"Runs were trained by different code: {found}."
     if reused := [(arm.name, run) for arm in study.arms for run in arm.runs if run.reused]:
         arms = names(list(dict.fromkeys(name for name, _ in reused)))
         runs = count(len({run.id for _, run in reused}), "run")
         yield f"Reused although the training code has changed: {runs} of {arms}."
-    if len({digest(run.setup["data"]) for arm in study.arms for run in arm.done}) > 1:
-        yield "Runs differ in their data or its preparation; the appendix has the counts and hashes."
+    if len({run.setup["data"]["fingerprint"] for arm in study.arms for run in arm.done}) > 1:
+        yield "Runs differ in their training data, validation data or tokenizer; the appendix has counts and hashes."
 
 
 def _variety(study: Study, describe: Callable[[Run], str]) -> str:

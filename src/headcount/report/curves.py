@@ -129,7 +129,10 @@ def diagnostics(album: Album, study: Study) -> None:
 
 
 def lengths(album: Album, study: Study, board: Board, suffix: str) -> None:
-    words = board.reference.evaluations[0].statistics["source_words"]
+    statistics = board.reference.evaluations[0].statistics
+    side, words, reference_words = "source", statistics["source_words"], statistics["bleu"][:, 1]
+    if 3 * words.sum() < reference_words.sum():  # The source is written without spaces.
+        side, words = "reference", reference_words
     # About equally many sentences in each bin, since BLEU on a handful is noise.
     longest = np.unique(np.quantile(words, np.linspace(0, 1, LENGTH_BINS + 1)[1:], method="lower"))
     bins = np.searchsorted(longest, words)
@@ -148,7 +151,7 @@ def lengths(album: Album, study: Study, board: Board, suffix: str) -> None:
         axes.set_xticks(
             range(len(ticks)), [f"{tick}\n({int(size):,})" for tick, size in zip(ticks, members.sum(1), strict=True)]
         )
-        axes.set_xlabel("Words in the source (sentences)")
+        axes.set_xlabel(f"Words in the {side} (sentences)")
 
     panels, arms = [Panel(f"BLEU on {board.title}", draw)], [entry.arm for entry in board.scored]
     _draw(album, study, arms, panels, f"length{suffix}", f"BLEU on {board.title} by sentence length. {_BANDS}")

@@ -69,7 +69,7 @@ def _float(table: Table) -> str:
     return "\n".join(
         [
             r"\begin{table}[htbp]",
-            r"  \centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            r"  \centering\footnotesize\setlength{\tabcolsep}{4pt}\setlength{\belowcaptionskip}{4pt}",
             rf"  \caption{{{escape(f'{table.title}. {table.note}'.strip())}}}",
             rf"  \begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in table.numeric)}}}",
             r"    \toprule",

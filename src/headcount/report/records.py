@@ -120,26 +120,28 @@ def _read_run(folder: RunFolder, entry: dict[str, Any]) -> Run:
     if folder.config.exists():
         run.setup = read_json(folder.config)
     _read_history(folder, run)
-    evaluations = {name: folder.evaluation(key) for name, key in entry["evaluations"].items()}
+    keys = entry["evaluations"]
     # The files decide, since another study may be decoding with this run, or have failed to.
-    if folder.result.exists() and all((path / "scores.json").exists() for path in evaluations.values()):
+    if folder.result.exists() and all(folder.scores(key).exists() for key in keys.values()):
         run.status, run.cause = "done", ""
         # The scores in result.json are those of whichever study came last.
         run.result = {key: value for key, value in read_json(folder.result).items() if key not in ("val", "test")}
-        run.evaluations = {name: _read_evaluation(path) for name, path in evaluations.items()}
+        run.evaluations = {name: _read_evaluation(folder, key) for name, key in keys.items()}
     elif run.status == "done":
         run.status = "unscored"
     return run
 
 
-def _read_evaluation(folder: Path) -> Evaluation:
-    path = folder / "statistics.npz"
+def _read_evaluation(folder: RunFolder, key: str) -> Evaluation:
+    path = folder.evaluation(key) / "statistics.npz"
     try:
         with path.open("rb") as file:
             statistics = dict(np.load(file))
     except (BadZipFile, EOFError, ValueError):
         raise UserError(f"{path} is damaged; delete its folder and repeat the study's command") from None
-    return Evaluation(read_json(folder / "scores.json"), statistics, folder)
+    # The precision of shipped results, so that a study and its export give the same numbers.
+    statistics["nll"] = statistics["nll"].astype(np.float32)
+    return Evaluation(read_json(folder.scores(key)), statistics, path.parent)
 
 
 def _read_history(folder: RunFolder, run: Run) -> None:

@@ -92,8 +92,9 @@ def log_scale(axis: Axis) -> None:
 
 @cache
 def _fonts() -> list[str]:
-    # Subsetting a font logs every table that it drops.
-    logging.getLogger("fontTools").setLevel(logging.ERROR)
+    # They log every table that subsetting drops, and every font that has no bold.
+    for name in ("fontTools", "matplotlib.font_manager"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     manager = font_manager.fontManager
     # matplotlib lists the fonts once, and would never see one that the user installs on our advice.
     for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from headcount.report.measures import Metric
-from headcount.storage import digest
 
 ABSENT = "–"
-_NAMES_LISTED = 4
+NAMES_LISTED = 4
 
 
 def one_line(text: object) -> str:
@@ -62,10 +61,6 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
-def fingerprint(code: object) -> str:
-    return code if isinstance(code, str) else digest(code)
-
-
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}" + "s" * (number != 1)
 
@@ -76,6 +71,6 @@ def series(parts: Sequence[str]) -> str:
 
 def names(arms: Sequence[str]) -> str:
     """Quoted, since a name such as `1 head` or `off` would otherwise melt into the sentence."""
-    if len(arms) > _NAMES_LISTED:
-        return series([*(f"“{name}”" for name in arms[: _NAMES_LISTED - 1]), f"{len(arms) - _NAMES_LISTED + 1} more"])
+    if len(arms) > NAMES_LISTED:
+        return series([*(f"“{name}”" for name in arms[: NAMES_LISTED - 1]), f"{len(arms) - NAMES_LISTED + 1} more"])
     return series([f"“{name}”" for name in arms])
