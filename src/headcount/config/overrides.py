@@ -19,10 +19,10 @@ def quote(text: str) -> str:
 
 def parse(override: str) -> Override:
     """Hydra's grammar has no unquoted `=`, bracket or non-ASCII letter, though paths do, so those get their quotes."""
-    key, equals, value = override.partition("=")
+    key, equals, value = (part.strip() for part in override.partition("="))
     if not equals and not key.startswith("~"):
         raise UserError(f"{override} is not an override; write KEY=VALUE, such as model.heads=8")
-    attempts = [override]
+    attempts = [key + equals + value]
     if value.startswith("[") and value.endswith("]"):
         attempts.append(f"{key}=[{','.join(quote(item.strip()) for item in value[1:-1].split(','))}]")
     elif "," not in value:

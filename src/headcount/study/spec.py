@@ -5,15 +5,15 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.errors import HydraException
+from hydra.core.override_parser.types import Glob, Override, ValueType
 
 from headcount.config.overrides import key_of, parse, single
+from headcount.config.schema import Config
 from headcount.errors import UserError
-from headcount.locations import EXPERIMENTS
+from headcount.locations import CONF, EXPERIMENTS
 from headcount.storage import digest
 
 MAX_RUNS = 10_000
@@ -107,10 +107,11 @@ class TextLoader(yaml.BaseLoader):
     """Every value stays as typed, so that an arm called `off` or `1e-3` keeps its name, and no key comes twice."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [str(key.value) for key, _ in node.value]
-        for (key, _), text in zip(node.value, keys, strict=True):
-            if keys.count(text) > 1:
-                raise yaml.MarkedYAMLError(problem=f"{text} comes twice", problem_mark=key.start_mark)
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} comes twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
 
@@ -209,7 +210,7 @@ def product(values_by_key: dict[str, Any]) -> list[list[str]]:
     choices, count = [], 1
     for key, values in values_by_key.items():
         if not isinstance(values, list) or not values:
-            raise UserError(f"{key} must list its values in brackets")
+            raise UserError(f"{key} must list one or more values in brackets")
         choices.append([f"{key}={as_text(value)}" for value in values])
         refuse_too_many(count := count * len(values))
     return [list(cell) for cell in itertools.product(*choices)]
@@ -221,24 +222,25 @@ def axes_of(arms: dict[str, list[str]]) -> list[str]:
     return key_sets[0] if len(key_sets[0]) <= 2 and all(set(keys) == set(key_sets[0]) for keys in key_sets) else []
 
 
+def swept_values(override: Override) -> list[str]:
+    if override.value_type == ValueType.GLOB_CHOICE_SWEEP:
+        options = sorted(file.stem for file in (CONF / override.key_or_group).glob("*.yaml"))
+        return cast(Glob, override.value()).filter(options)
+    if not override.is_discrete_sweep():
+        raise UserError(f"{override.input_line} is not a finite list; list values, or use range()")
+    values = list(itertools.islice(override.sweep_string_iterator(), MAX_RUNS + 1))
+    refuse_too_many(len(values))
+    return values
+
+
 def from_command_line(overrides: list[str], multirun: bool) -> Study:
-    """`headcount train`: a study whose arms Hydra's sweeper supplies, named by the settings that differ."""
-    parsed = list(
-        {key_of(override): parse(override) for override in (overrides if multirun else single(overrides))}.values()
-    )
-    values: dict[str, list[str]] = {}
-    for override in parsed:
-        try:
-            if override.is_discrete_sweep():
-                refuse_too_many(sum(1 for _ in itertools.islice(override.sweep_iterator(), MAX_RUNS + 1)))
-            cells = BasicSweeper.split_arguments([override], None)[0] if override.is_sweep_override() else None
-        except (HydraException, ValueError):
-            raise UserError(f"{override.input_line} is not a finite list; list values, or use range()") from None
-        line = str(override.input_line)
-        values[line.partition("=")[0]] = [cell[0].partition("=")[2] for cell in cells] if cells else [line]
-    swept = {key: listed for (key, listed), o in zip(values.items(), parsed, strict=True) if o.is_sweep_override()}
-    base = [listed[0] for key, listed in values.items() if key not in swept and key != "seed"]
-    seeds = swept.pop("seed", None) or [values.get("seed", ["=1"])[0].partition("=")[2]]
+    """`headcount train`: a study whose arms come from Hydra's sweep syntax, named by the settings that differ."""
+    parsed = {key_of(override): parse(override) for override in (overrides if multirun else single(overrides))}
+    seeds = [Config.seed]
+    if seed := parsed.pop("seed", None):
+        seeds = whole_numbers(swept_values(seed) if seed.is_sweep_override() else [seed.value()], "seed")
+    swept = {one.get_key_element(): swept_values(one) for one in parsed.values() if one.is_sweep_override()}
+    base = [str(one.input_line) for one in parsed.values() if not one.is_sweep_override()]
     arms = {", ".join(cell) or "run": cell for cell in product(swept)}
     name = f"multirun-{digest([sorted(base), sorted(swept)])[:6]}" if multirun else "train"
-    return Study(name, arms, whole_numbers(seeds, "seed"), next(iter(arms)), base=base, axes=axes_of(arms))
+    return Study(name, arms, seeds, next(iter(arms)), base=base, axes=axes_of(arms))

@@ -20,7 +20,7 @@ from headcount.training.datamodule import Update
 
 
 class TranslationModule(L.LightningModule):
-    """Optimises by hand: Lightning's accumulation weighs micro-batches equally, and here every token weighs the same."""
+    """Optimises by hand, since Lightning weighs micro-batches equally and here every token weighs the same."""
 
     def __init__(self, model: Transformer, config: dict[str, Any]) -> None:
         super().__init__()
@@ -77,7 +77,7 @@ class TranslationModule(L.LightningModule):
             torch.cuda.manual_seed(seed)
 
     def sum_over_ranks(self, loss: Tensor) -> None:
-        """One all-reduce in a fixed order. DDP's own regroups its buckets after a restart, which changes the rounding."""
+        """One all-reduce in a fixed order. DDP regroups its buckets after a restart, which changes the rounding."""
         tensors = [loss]
         for parameter in self.model.parameters():
             if parameter.requires_grad:
