@@ -205,9 +205,20 @@ def test_parallel_first_runs_build_once_and_later_runs_import_nothing_heavy(cach
     assert {tuple(result[:2]) for result in [*results, later]} == {(alone.fingerprint, alone.train.target.ids.sum())}
 
 
-def test_changed_generator_code_misses_the_cache(tmp_path):
-    before = prepare(SMALL).fingerprint
+@pytest.mark.parametrize(
+    ("module", "old", "new", "rebuilt"),
+    [
+        ("data/grammar.py", '"aeiou"', '"aeioy"', True),
+        ("data/tokenizer.py", '"bpe"', '"char"', True),
+        ("limits.py", "MAX_TRAIN_PIECES = 256", "MAX_TRAIN_PIECES = 20", True),
+        ("limits.py", "MAX_TRAIN_PIECES =", "UNRELATED = 1\nMAX_TRAIN_PIECES =", False),
+    ],
+)
+def test_code_that_changes_a_corpus_misses_the_cache(tmp_path, cache, module, old, new, rebuilt):
+    prepare(SMALL)
     copy = shutil.copytree(Path(headcount.__file__).parent, tmp_path / "code" / "headcount")
-    generator = copy / "data" / "grammar.py"
-    generator.write_text(generator.read_text().replace('"aeiou"', '"aeioy"'))
-    assert finish(start(SMALL, PYTHONPATH=str(copy.parent)))[0] != before
+    code = (copy / module).read_text("utf-8")
+    assert old in code
+    (copy / module).write_text(code.replace(old, new), "utf-8")
+    finish(start(SMALL, PYTHONPATH=str(copy.parent)))
+    assert len(built(cache, "tokens")) == 1 + rebuilt

@@ -12,12 +12,14 @@ import sentencepiece
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from headcount import limits
 from headcount.errors import UserError
+from headcount.limits import MAX_INPUT_PIECES, MAX_TRAIN_PIECES
 from headcount.storage import digest
 
-# These only read a prepared corpus, so editing them prepares nothing again.
-_CONSUMERS = {"batching.py", "audit.py"}
+# A generated corpus counts these among its inputs. Other corpora do not depend on them.
+GENERATORS = ("generated.py", "grammar.py")
+# Settings count by their values, and the other two only read a prepared corpus.
+_NO_EFFECT = ("config.py", "batching.py", "audit.py")
 
 
 def cache_folder() -> Path:
@@ -36,8 +38,8 @@ def file_hash(path: Path) -> str:
 
 @cache
 def code_version() -> str:
-    modules = sorted(path for path in Path(__file__).parent.glob("*.py") if path.name not in _CONSUMERS)
-    return digest([sentencepiece.__version__, *map(file_hash, [*modules, Path(limits.__file__)])])
+    modules = sorted(path for path in Path(__file__).parent.glob("*.py") if path.name not in GENERATORS + _NO_EFFECT)
+    return digest([sentencepiece.__version__, MAX_TRAIN_PIECES, MAX_INPUT_PIECES, *map(file_hash, modules)])
 
 
 def cached(kind: str, inputs: Any, build: Callable[[Path], None]) -> Path:

@@ -3,7 +3,9 @@
 import random
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 
+from headcount.data.cache import GENERATORS, file_hash
 from headcount.data.config import CORPORA, DataConfig
 from headcount.data.grammar import Grammar, Pair, pronounceable
 from headcount.data.splits import Row, Split, Splits
@@ -55,11 +57,12 @@ def _symbol_task(config: DataConfig, rng: random.Random) -> Callable[[int], Pair
 def locate(config: DataConfig) -> Splits:
     sets = cache(partial(generate, config))
     settings = {key: getattr(config, key) for key in CORPORA[config.name][1]}
+    code = [file_hash(Path(__file__).with_name(name)) for name in GENERATORS]
 
     def rows(name: str) -> list[Row]:
         return [(number, " ".join(pair.source), " ".join(pair.target)) for number, pair in enumerate(sets()[name], 1)]
 
     def split(name: str) -> Split:
-        return Split(f"{config.name}'s {name} set", [config.name, name, settings], partial(rows, name))
+        return Split(f"{config.name}'s {name} set", [config.name, name, settings, code], partial(rows, name))
 
     return Splits(split("train"), split("val"), {"test": split("test")}, split("long"))
