@@ -97,6 +97,7 @@ FIGURES = {"scores", "cost", "length", "learning"}
     ("arms", "study", "answer", "figures"),
     [
         ([{"statuses": NONE_DONE}] * 2, {}, "No run has finished", set()),
+        ([{}] * 2, {"seeds": []}, "“0” and “1”: no runs until", set()),
         ([{"statuses": dict.fromkeys((1, 2, 3), "diverged")}], {}, "No run has finished", {"learning"}),
         ([{"statuses": NONE_DONE}, {}], {"axes": ["n"]}, "The baseline “0” has no finished run", FIGURES),
         ([{}], {"seeds": [0], "sets": ["val"], "question": ""}, "On validation, “0” scores", FIGURES),

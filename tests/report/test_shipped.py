@@ -79,7 +79,9 @@ def test_statistics_and_curves_survive_exactly(write_study, arm, tmp_path):
 
 def test_an_export_holds_no_text_and_no_folder_names(write_study, arm, tmp_path):
     config = {
-        "out": str(tmp_path),
+        "out": "/home/secret",
+        "wandb": {"entity": "secret"},
+        "folder": str(tmp_path),
         "train": ["/home/secret dir/train.en", "~/secret/b"],
         "attention": {"_option_": "attention/dot"},
     }

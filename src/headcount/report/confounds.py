@@ -29,7 +29,9 @@ def _unfinished(study: Study) -> Iterator[str]:
         for run in arm.runs:
             if run.status != "done":
                 seeds[run.status + (f" ({run.cause})" if run.cause else "")].append(str(run.seed))
-        if seeds:
+        if not arm.runs:
+            arms_by_state["no runs until the settings are chosen on validation data"].append(arm.name)
+        elif seeds:
             word = "converged" if {run.status for run in arm.runs} <= {"done", "diverged"} else "finished"
             details = [f"seed{'s' * (len(each) > 1)} {series(each)} {state}" for state, each in seeds.items()]
             arms_by_state[f"{len(arm.done)} of {len(arm.runs)} {word}; {'; '.join(details)}"].append(arm.name)

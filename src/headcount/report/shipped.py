@@ -15,6 +15,7 @@ from headcount.storage import read_json, write_bytes, write_json
 
 RESULTS = "results"
 _RECORD, _ARRAYS = "study.json", "arrays.npz.xz"
+_LOCAL_SETTINGS = ("out", "wandb", "launcher")  # They name folders and accounts, and change no result.
 # Counts of neighbouring n-gram orders, this many columns apart, are nearly equal: their differences compress well.
 _ORDER_STRIDE = {"bleu": 1, "chrf": 3}
 # The folders of a path that starts at the root, at home or above here. Inside quotes it may hold spaces.
@@ -34,6 +35,8 @@ def write(study: Study, folder: Path) -> None:
             prefix = f"{number}/{run['seed']}"
             arrays |= {f"{prefix}/{key}": curve for key, curve in run["curves"].items()}
             run["curves"] = list(run["curves"])
+            for key in _LOCAL_SETTINGS:
+                run["setup"].get("config", {}).pop(key, None)
             if run["status"] != "diverged":
                 run["cause"] = ""  # An exception's message may quote the corpus.
             for name, evaluation in run["evaluations"].items():
