@@ -31,6 +31,8 @@ class Workers:
         self.deadline = float("inf")
         self.scratch = tempfile.TemporaryDirectory()
         environment = {**os.environ, "OMP_NUM_THREADS": str(job.config["trainer"]["threads"] or job.threads)}
+        # Huge pages for the heap make a CPU's update about a tenth faster. glibc reads this only at start-up.
+        environment["GLIBC_TUNABLES"] = ":".join(filter(None, ["glibc.malloc.hugetlb=1", os.getenv("GLIBC_TUNABLES")]))
         environments, rendezvous = [environment], "env://"
         if gpus is not None:
             rendezvous = f"file://{self.scratch.name}/rendezvous"
