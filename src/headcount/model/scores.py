@@ -22,9 +22,13 @@ class Score(nn.Module):
         """The logits, as [B, H, L, S]."""
         raise NotImplementedError
 
+    def visible_logits(self, q_BHLK: Tensor, k_BHSK: Tensor, bias_BHLS: Tensor | None) -> Tensor:
+        """The logits, which need be right only where the bias leaves a key."""
+        return self(q_BHLK, k_BHSK)
+
     def attend(self, q_BHLK: Tensor, k_BHSK: Tensor, v_BHSV: Tensor, bias_BHLS: Tensor | None, rate: float) -> Tensor:
         """Equation 1. The bias may broadcast, and leaves each query at least one key."""
-        return weigh(self(q_BHLK, k_BHSK), bias_BHLS, rate) @ v_BHSV
+        return weigh(self.visible_logits(q_BHLK, k_BHSK, bias_BHLS), bias_BHLS, rate) @ v_BHSV
 
 
 def weigh(logits_BHLS: Tensor, bias_BHLS: Tensor | None = None, rate: float = 0.0) -> Tensor:
@@ -70,5 +74,7 @@ class Additive(Score):
         hidden_BHLSK = torch.tanh(q_BHLK[:, :, :, None] + k_BHSK[:, :, None])
         return torch.einsum("bhlsk,hk->bhls", hidden_BHLSK, self.v_HK)
 
-    def attend(self, q_BHLK: Tensor, k_BHSK: Tensor, v_BHSV: Tensor, bias_BHLS: Tensor | None, rate: float) -> Tensor:
-        return weigh(visible_additive_logits(q_BHLK, k_BHSK, self.v_HK, bias_BHLS), bias_BHLS, rate) @ v_BHSV
+    def visible_logits(self, q_BHLK: Tensor, k_BHSK: Tensor, bias_BHLS: Tensor | None) -> Tensor:
+        if type(self).forward is not Additive.forward:
+            return self(q_BHLK, k_BHSK)
+        return visible_additive_logits(q_BHLK, k_BHSK, self.v_HK, bias_BHLS)
