@@ -4,11 +4,17 @@ import ctypes
 import platform
 import re
 import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+# Beyond this many, they mostly wait for the interpreter's lock.
+MAX_PYTHON_THREADS = 8
 
 
 def keep_freed_memory() -> None:
@@ -17,6 +23,21 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_MAX, 0)
         mallopt(M_TRIM_THRESHOLD, -1)
+
+
+@contextmanager
+def one_thread_each(tasks: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map` that gives whole tasks to torch's threads, for operations too small to be worth splitting."""
+    threads = torch.get_num_threads()
+    if not 1 < threads <= min(tasks, MAX_PYTHON_THREADS):
+        yield map
+        return
+    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
 
 
 def best_accelerator() -> str:

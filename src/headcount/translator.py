@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from headcount.config.variants import make_importable, outside_targets
 from headcount.data.text import one_line
 from headcount.data.tokenizer import EOS, Tokenizer
 from headcount.errors import UserError
-from headcount.hardware import best_accelerator
+from headcount.hardware import best_accelerator, one_thread_each
 from headcount.limits import MAX_INPUT_PIECES, MAX_POSITIONS
 from headcount.model.cache import Cache
 from headcount.model.rows import Rows
@@ -76,8 +77,10 @@ class Translator:
     def decode(self, sources: list[list[int]]) -> list[Hypothesis]:
         self.model.eval()
         found = [Hypothesis([], 0.0, False)] * len(sources)
-        for batch in self.batches(sources):
-            for index, hypothesis in zip(batch, self.decode_batch([sources[index] for index in batch]), strict=True):
+        batches = list(self.batches(sources))
+        with one_thread_each(len(batches) if self.model.device.type == "cpu" else 1) as each:
+            results = each(self.decode_batch, ([sources[index] for index in batch] for batch in batches))
+            for index, hypothesis in zip(chain(*batches), chain.from_iterable(results), strict=True):
                 found[index] = hypothesis
         return found
 

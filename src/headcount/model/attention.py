@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from headcount.model.context import Context
+from headcount.model.linear import Linear
 from headcount.model.scores import Score
 
 
@@ -44,10 +45,10 @@ class Attention(nn.Module):
     def __init__(self, site: Site) -> None:
         super().__init__()
         self.site = site
-        self.w_q = nn.Linear(site.d_model, site.heads * site.d_k)
-        self.w_k = nn.Linear(site.d_model, site.kv_heads * site.d_k)
-        self.w_v = nn.Linear(site.d_model, site.kv_heads * site.d_v)
-        self.w_o = nn.Linear(site.heads * site.d_v, site.d_model)
+        self.w_q = Linear(site.d_model, site.heads * site.d_k)
+        self.w_k = Linear(site.d_model, site.kv_heads * site.d_k)
+        self.w_v = Linear(site.d_model, site.kv_heads * site.d_v)
+        self.w_o = Linear(site.heads * site.d_v, site.d_model)
         self.score = site.score(site.heads, site.d_k)
         self.probe = Probe()
 

@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from headcount.model.dropout import Dropout
+from headcount.model.linear import Linear
 
 
 class Relu(nn.Module):
@@ -11,7 +12,7 @@ class Relu(nn.Module):
 
     def __init__(self, d_model: int, d_ff: int, rate: float) -> None:
         super().__init__()
-        self.w_1, self.w_2, self.dropout = nn.Linear(d_model, d_ff), nn.Linear(d_ff, d_model), Dropout(rate)
+        self.w_1, self.w_2, self.dropout = Linear(d_model, d_ff), Linear(d_ff, d_model), Dropout(rate)
 
     def hidden(self, x_BLD: Tensor) -> Tensor:
         return F.relu(self.w_1(x_BLD))
@@ -32,7 +33,7 @@ class Swiglu(Relu):
 
     def __init__(self, d_model: int, d_ff: int, rate: float) -> None:
         super().__init__(d_model, round(2 * d_ff / 3), rate)
-        self.v = nn.Linear(d_model, self.w_1.out_features)
+        self.v = Linear(d_model, self.w_1.out_features)
 
     def hidden(self, x_BLD: Tensor) -> Tensor:
         return F.silu(self.w_1(x_BLD)) * self.v(x_BLD)

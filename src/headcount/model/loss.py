@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from headcount.model.linear import linear, weight_gradient
+
 CHUNK_TOKENS = {"cpu": 1024, "cuda": 8192}
 
 
@@ -31,7 +33,7 @@ def token_losses(states_BLD: Tensor, output_CD: Tensor, labels_BL: Tensor) -> Te
     """Each token's unsmoothed negative log-likelihood."""
     states_TD, labels_T = states_BLD.flatten(0, 1), labels_BL.flatten()
     losses = [
-        F.cross_entropy(F.linear(states_TD[chunk], output_CD).to(output_CD.dtype), labels_T[chunk], reduction="none")
+        F.cross_entropy(linear(states_TD[chunk], output_CD).to(output_CD.dtype), labels_T[chunk], reduction="none")
         for chunk in chunks(states_TD)
     ]
     return torch.cat(losses).view_as(labels_BL)
@@ -48,7 +50,7 @@ class SmoothedLoss(torch.autograd.Function):
         grad_states_TD, grad_output_CD = torch.empty_like(states_TD), torch.zeros_like(output_CD)
         losses_T = states_TD.new_empty(labels_T.shape, dtype=wide)
         for chunk in chunks(states_TD):
-            logits_TC = states_TD[chunk] @ weight_CD.T
+            logits_TC = linear(states_TD[chunk], weight_CD)
             # Indexing, because a CPU's gather and scatter convert the whole of a bfloat16 tensor.
             right = torch.arange(len(logits_TC), device=logits_TC.device), labels_T[chunk]
             logit_T = logits_TC[right].to(wide)
@@ -57,8 +59,8 @@ class SmoothedLoss(torch.autograd.Function):
             # The floor, at 87 nats a token in float32, touches only the logged value and not the gradient.
             losses_T[chunk] = smoothing * logit_T - p_T.clamp(min=torch.finfo(wide).tiny).log()
             grad_TC[right] = (p_T - (1 - smoothing)).to(grad_TC.dtype)
-            torch.mm(grad_TC, weight_CD, out=grad_states_TD[chunk])
-            grad_output_CD += (grad_TC.T @ real_states_TD[chunk]).to(wide)
+            grad_states_TD[chunk] = linear(grad_TC, weight_CD.T)
+            grad_output_CD += weight_gradient(grad_TC, real_states_TD[chunk]).to(wide)
         # The uniform part of the target is linear in the logits, so it needs only the mean of the output matrix.
         total_D = real_states_TD.sum(0, dtype=wide)
         grad_states_TD = (grad_states_TD.to(wide) - smoothing * mean_D) * real_T1

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from headcount.model.attention import CrossAttention, Site
@@ -12,6 +11,7 @@ from headcount.model.cache import Cache
 from headcount.model.context import Context
 from headcount.model.dropout import Dropout
 from headcount.model.embeddings import Tied
+from headcount.model.linear import linear
 from headcount.model.positions import Positions, StackShape
 from headcount.model.residual import Residual
 from headcount.model.rows import Rows
@@ -112,7 +112,7 @@ class Transformer(nn.Module):
         return self.decoder(self.embeddings.embed_target(target.ids_BL), context, memory_BSD, cross_context)
 
     def logits(self, states_BLD: Tensor) -> Tensor:
-        return F.linear(states_BLD, self.embeddings.output)
+        return linear(states_BLD, self.embeddings.output)
 
     @property
     def device(self) -> torch.device:
