@@ -1,15 +1,14 @@
 """`headcount data OVERRIDES`: prepare a corpus and audit it, or print one of its sets."""
 
 import argparse
-import io
 import json
-import sys
 
+from headcount.cli.launching import add_override_arguments
 from headcount.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("overrides", nargs="*", metavar="OVERRIDE", help="as for `train`, such as data=multi30k")
+    add_override_arguments(parser)
     parser.add_argument("--show", metavar="SET", help="print train, val or a test set as JSON Lines instead")
 
 
@@ -18,9 +17,7 @@ def run(args: argparse.Namespace) -> None:
     from headcount.data.audit import audit, evaluation_sets, training_pairs
     from headcount.data.prepare import prepare
 
-    corpus = prepare(compose(args.overrides)["data"])
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale, as JSON must be
+    corpus = prepare(compose(args.overrides, args.config_dir)["data"])
     if args.show is None:
         print("\n".join(audit(corpus)))
         return

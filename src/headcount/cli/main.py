@@ -1,6 +1,8 @@
 """`headcount COMMAND`: finds the command's module and turns a user's mistake into one line."""
 
 import argparse
+import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -45,6 +47,8 @@ def dispatch(argv: list[str]) -> int:
 
 
 def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
     try:
         return dispatch(sys.argv[1:])
     except BrokenPipeError:
@@ -56,3 +60,5 @@ def main() -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+    finally:
+        gc.freeze()  # or the exit spends a fifth of a second collecting what torch imported

@@ -54,8 +54,7 @@ def run(args: argparse.Namespace) -> None:
             hypotheses = translator.decode(translator.encode(lines, first_line=done + 1))
         except UserError as error:
             raise UserError(f"{'stdin' if args.file == '-' else args.file}, {error}") from None
-        sys.stdout.buffer.write("".join(f"{line}\n" for line in translator.text(hypotheses)).encode())
-        sys.stdout.buffer.flush()
+        print("".join(f"{line}\n" for line in translator.text(hypotheses)), end="", flush=True)
         done, capped = done + len(lines), capped + sum(hypothesis.capped for hypothesis in hypotheses)
     if capped:
         print(f"{capped} of {done} translations hit the length cap", file=sys.stderr)

@@ -92,6 +92,8 @@ def unknown_keys(plain: dict[str, Any]) -> list[str]:
 
 def no_such_key(key: str) -> str:
     known = schema_keys()
+    if key in known:
+        return f"{key} has no such entry; write ++{key}=... to add one"
     close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(
         key, known, n=1, cutoff=0.8
     )

@@ -1,25 +1,32 @@
-"""xWᵀ + b by the faster library.
+"""xWᵀ + b, as fast as a CPU can. Shapes: T tokens, I inputs, O outputs.
 
-torch gives float32 products to MKL, which runs at under half speed on AMD processors. oneDNN, which already does the
-bfloat16 ones, has no such bias.
+torch gives float32 products to MKL, which runs at under half speed on AMD processors, and it shares a small layer's
+weight gradient badly among threads. Here oneDNN does both.
 """
 
+import math
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+ONEDNN_DTYPES = set()
+if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
+    ONEDNN_DTYPES = {torch.float32, torch.bfloat16} if torch.ops.mkldnn._is_mkldnn_bf16_supported() else {torch.float32}
 # Below this many multiplications, oneDNN's set-up costs more than it saves.
 SMALLEST_PRODUCT = 2**21
+SMALL_WEIGHT = 2**17
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    in_float32 = x.is_cpu and x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if HAS_ONEDNN and in_float32 and x.numel() * len(weight) >= SMALLEST_PRODUCT:
-        return (OneDnnLinear.apply if torch.is_grad_enabled() else onednn_linear)(x, weight, bias)
-    return F.linear(x, weight, bias)
+    autocast = torch.is_autocast_enabled("cpu") and weight.dtype != torch.float64
+    dtype = torch.get_autocast_dtype("cpu") if autocast else weight.dtype
+    if not x.is_cpu or dtype not in ONEDNN_DTYPES or x.numel() * len(weight) < SMALLEST_PRODUCT:
+        return F.linear(x, weight, bias)
+    if autocast:
+        x, weight, bias = x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
+    return (OneDnnLinear.apply if torch.is_grad_enabled() else onednn_linear)(x, weight, bias)
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -45,10 +52,16 @@ class OneDnnLinear(torch.autograd.Function):
 
 
 def weight_gradient(grad_TO: Tensor, x_TI: Tensor) -> Tensor:
-    """gradᵀx. oneDNN copies a transposed first operand, so the narrower one goes first."""
-    if grad_TO.dtype == torch.float32 and grad_TO.is_cpu and grad_TO.size(1) > x_TI.size(1):
-        return linear(x_TI.T, grad_TO.T).T
-    return linear(grad_TO.T, x_TI.T)
+    """gradᵀx."""
+    (T, outputs), inputs = grad_TO.shape, x_TI.size(1)
+    if not x_TI.is_cpu or x_TI.dtype != torch.float32:
+        # Each thread sums over its own share of the tokens, which is already in its cache.
+        shares = math.gcd(T, torch.get_num_threads()) if x_TI.is_cpu and outputs * inputs <= SMALL_WEIGHT else 1
+        if shares > 1:
+            return (grad_TO.view(shares, -1, outputs).mT @ x_TI.view(shares, -1, inputs)).sum(0)
+        return grad_TO.T @ x_TI
+    # oneDNN copies a transposed first operand, so the narrower one goes first.
+    return linear(x_TI.T, grad_TO.T).T if outputs > inputs else linear(grad_TO.T, x_TI.T)
 
 
 class Linear(nn.Linear):
