@@ -13,6 +13,15 @@ MODEL_KEYS = ("model", "positions", "norm", "normalizer", "residual", "activatio
 
 
 def build_model(config: dict[str, Any], vocab_size: int) -> Transformer:
+    try:
+        model = Transformer(architecture(config, vocab_size))
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    refuse_idle_options(model, config)
+    return model
+
+
+def architecture(config: dict[str, Any], vocab_size: int) -> Architecture:
     shape = config["model"]
     d_model = shape["d_model"]
 
@@ -22,7 +31,7 @@ def build_model(config: dict[str, Any], vocab_size: int) -> Transformer:
 
     normalizer = partial(factory(config["normalizer"]), d_model)
     wrapper, join = factory(config["norm"]), factory(config["residual"])
-    parts = Architecture(
+    return Architecture(
         encoder_layers=shape["layers"],
         decoder_layers=shape["decoder_layers"],
         encoder=site("encoder"),
@@ -35,14 +44,8 @@ def build_model(config: dict[str, Any], vocab_size: int) -> Transformer:
         feed_forward=partial(factory(config["activation"]), d_model, shape["d_ff"], shape["activation_dropout"]),
         residual=lambda: wrapper(normalizer, join(), shape["dropout"]),
         normalizer=normalizer,
-        initialise=factory(config["init"])(),
+        initialise=factory(config["init"])(d_model),
     )
-    try:
-        model = Transformer(parts)
-    except ValueError as error:
-        raise UserError(str(error)) from None
-    refuse_idle_options(model, config)
-    return model
 
 
 def refuse_idle_options(model: Transformer, config: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 from headcount.model.attention import SelfAttention, Site
 from headcount.model.context import Context
+from headcount.model.linear import Linear
 from headcount.model.rows import PADDING, Rows
 
 
@@ -62,8 +63,8 @@ class Convolution(nn.Module):
             raise ValueError(f"the convolution's kernel must be odd, not {kernel}")
         self.kernel = kernel
         self.before = kernel - 1 if site.causal else kernel // 2
-        self.filter = nn.Linear(kernel * site.d_model, site.d_model)
-        self.w_o = nn.Linear(site.d_model, site.d_model)
+        self.filter = Linear(kernel * site.d_model, site.d_model)
+        self.w_o = Linear(site.d_model, site.d_model)
 
     def forward(self, x_BLD: Tensor, context: Context) -> Tensor:
         L = x_BLD.size(1)
@@ -84,10 +85,12 @@ class Lstm(nn.Module):
 
     def __init__(self, site: Site, width: float) -> None:
         super().__init__()
+        if not 0 < width <= 64:
+            raise ValueError(f"the LSTM's width is a share of d_model, above 0 and at most 64, not {width}")
         directions = 1 if site.causal else 2
         hidden = max(1, round(width * site.d_model / directions))
         self.lstm = nn.LSTM(site.d_model, hidden, batch_first=True, bidirectional=not site.causal)
-        self.w_o = nn.Linear(directions * hidden, site.d_model)
+        self.w_o = Linear(directions * hidden, site.d_model)
 
     def forward(self, x_BLD: Tensor, context: Context) -> Tensor:
         # The state is summed over many steps, so it keeps the weights' precision.

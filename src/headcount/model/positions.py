@@ -42,6 +42,8 @@ class Positions(nn.Module):
 
 def angles(width: int, base: float) -> Tensor:
     """pos / base^(2i / width), in float64 so that far positions stay exact."""
+    if not base > 0:
+        raise ValueError(f"the base of the positions must be above 0, not {base}")
     exponents = torch.arange(0, width, 2, dtype=torch.float64) / width
     return torch.arange(MAX_POSITIONS, dtype=torch.float64)[:, None] / base**exponents
 
@@ -88,7 +90,8 @@ class Rotary(Positions):
 
     def rotate(self, x_BHLK: Tensor, positions_BL: Tensor) -> Tensor:
         def pairs(x: Tensor) -> Tensor:
-            return torch.view_as_complex(x.to(self.table.dtype).unflatten(-1, (-1, 2)))
+            wide = x.to(torch.promote_types(self.table.dtype, torch.float32))  # there is no complex bfloat16
+            return torch.view_as_complex(wide.unflatten(-1, (-1, 2)))
 
         turned = pairs(x_BHLK) * pairs(F.embedding(positions_BL, self.table)[:, None])
         return torch.view_as_real(turned).flatten(-2).to(x_BHLK.dtype)
