@@ -34,7 +34,7 @@ def test_a_study_file(read):
     ("text", "encoding"),
     [
         (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
-        (CLEAN, "utf-16"),
+        (CLEAN.replace(" ", "\xa0"), "utf-8"),
         (CLEAN.replace("arms", "Arms"), "utf-8"),
         (CLEAN.replace("[0, 2]", "0, 2"), "utf-8"),
         (CLEAN.replace("[model.heads=1]", "model.heads=1"), "utf-8"),
@@ -44,6 +44,12 @@ def test_a_study_file(read):
 )
 def test_files_as_people_type_them(read, text, encoding):
     assert read(text, encoding) == read(CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_another_encoding_is_named_as_the_cause(read, encoding):
+    with pytest.raises(UserError, match="not UTF-8"):
+        read(CLEAN, encoding)
 
 
 def test_names_that_yaml_would_convert_stay_as_typed(read):

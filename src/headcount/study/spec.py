@@ -126,12 +126,14 @@ def read_study(name_or_path: str) -> Study:
     if path is None:
         raise UserError(f"{name_or_path} is not a study file or a shipped study ({', '.join(shipped_studies())})")
     try:
-        return from_file(path, yaml.load(path.read_bytes(), TextLoader))
+        # Text copied from a web page has no-break spaces, which YAML does not take for white space.
+        text = path.read_text("utf-8-sig").replace("\xa0", " ")
+        return from_file(path, yaml.load(text, TextLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(f"{path}, line {line}: {error.problem}") from None
-    except yaml.YAMLError:
-        raise UserError(f"{path} is not UTF-8 text") from None
+    except (yaml.YAMLError, UnicodeError):
+        raise UserError(f"{path} is not UTF-8 text; save it as that") from None
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
