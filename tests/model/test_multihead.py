@@ -102,7 +102,9 @@ def results(module, call, gradients):
 
 
 @pytest.mark.parametrize("block", range(4))
-def test_outputs_weights_and_gradients_are_torchs(block):
+def test_outputs_weights_and_gradients_are_torchs(block, monkeypatch):
+    if block % 2:  # the paths that large inputs take
+        monkeypatch.setattr("headcount.model.multihead.FEW_VALUES", 0)
     for seed in range(200 * block, 200 * (block + 1)):
         settings, training, call = random_case(seed)
         theirs, ours = (module.train(training) for module in twins(**settings))

@@ -143,7 +143,8 @@ class MultiheadAttention(nn.MultiheadAttention):
         bias_BHLS = merged_bias(*masks, q_BHLK, k_BHSK.size(2), query.dtype, batched, causal, need_weights)
         if self.bias_k is not None or self.add_zero_attn:
             k_BHSK, v_BHSV, bias_BHLS = self.with_extra_keys(k_BHSK, v_BHSV, bias_BHLS)
-        bias_BHLS, sighted_BHL1 = unblind(bias_BHLS)
+        # A causal mask alone leaves every query a key.
+        bias_BHLS, sighted_BHL1 = (bias_BHLS, None) if is_causal and key_padding_mask is None else unblind(bias_BHLS)
 
         score, rate, weights = self.score, self.dropout if self.training else 0.0, None
         if need_weights:
@@ -155,7 +156,7 @@ class MultiheadAttention(nn.MultiheadAttention):
             weights = weights.mean(1) if average_attn_weights else weights
         else:
             # The fused kernel is one call, and skips the masked half of a causal square.
-            fused = (causal or q_BHLK.numel() <= FEW_VALUES) and not (rate and q_BHLK.is_cpu)
+            fused = q_BHLK.numel() <= FEW_VALUES or (causal and not (rate and q_BHLK.is_cpu))
             if fused and type(score) is ScaledDot:
                 heads_BHLV = F.scaled_dot_product_attention(q_BHLK, k_BHSK, v_BHSV, bias_BHLS, rate, causal)
             else:
