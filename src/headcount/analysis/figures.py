@@ -19,18 +19,16 @@ MEASURES = {
     "entropy": "Entropy (nats)",
     "offset_share": "Commonest offset\n(colour: its share)",
 }
-CELL_WIDTH, CELL_HEIGHT = 0.24, 0.22  # inches: the least that holds a number
+CELL_WIDTH, CELL_HEIGHT = 0.28, 0.22  # inches: the least that holds a number
 
 
 def draw_heads(heads: pd.DataFrame, paths: Sequence[Path]) -> None:
     sites = dict(list(heads.groupby("site", sort=False)))
-    across = [rows["head"].max() for rows in sites.values()]
-    width = max(WIDTH, 1.5 + CELL_WIDTH * sum(across))
+    across = [max(4, rows["head"].max()) for rows in sites.values()]  # a site's title is about four cells wide
+    width = max(WIDTH, 2 + CELL_WIDTH * sum(across))
     height = 0.6 + len(MEASURES) * (0.2 + CELL_HEIGHT * max(4, heads["layer"].max()))
     with drawing(paths, height, width) as figure:
-        # A site with few heads still needs room for its title.
-        ratios = [max(count, sum(across) * 1.5 / width) for count in across]
-        grid = figure.subplots(len(MEASURES), len(sites), squeeze=False, sharex="col", width_ratios=ratios)
+        grid = figure.subplots(len(MEASURES), len(sites), squeeze=False, sharex="col", width_ratios=across)
         for panels, (measure, title) in zip(grid, MEASURES.items(), strict=True):
             highest = heads[measure].max() if measure == "entropy" else 1.0
             images = [cells(axes, rows, measure, highest) for axes, rows in zip(panels, sites.values(), strict=True)]
