@@ -31,6 +31,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def dispatch(argv: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
     parser = Parser(
         prog="headcount",
         usage="headcount COMMAND [ARGUMENTS]",
@@ -47,8 +49,6 @@ def dispatch(argv: list[str]) -> int:
 
 
 def main() -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # whatever the locale
     try:
         return dispatch(sys.argv[1:])
     except BrokenPipeError:
