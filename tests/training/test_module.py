@@ -13,6 +13,7 @@ from headcount.study.spec import from_command_line
 from headcount.training import fit as fitting
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+SAMPLE = 50_000
 
 
 @pytest.fixture
@@ -40,13 +41,14 @@ def test_dropout_is_independent_across_layers_steps_and_micro_batches(fit):
 
         def keep(self, layer, inputs, output):
             if layer.training:
-                masks.append(((output == 0) & (inputs[0] != 0)).flatten()[:4000].double())
+                masks.append(((output == 0) & (inputs[0] != 0)).flatten()[:SAMPLE].double())
 
-    fit(Watch(), "model.dropout=0.3", "trainer.max_steps=3", "batch_tokens=512", "trainer.micro_batch_tokens=300")
+    wide = "model.d_model=256", "model.dropout=0.3"
+    fit(Watch(), *wide, "trainer.max_steps=3", "batch_tokens=512", "trainer.micro_batch_tokens=300")
     assert len(masks) == 3 * 2 * 7
     stacked = torch.stack(masks)
     assert stacked.mean().item() == pytest.approx(0.3, abs=0.005)
-    assert (torch.corrcoef(stacked) - torch.eye(len(masks))).abs().max() < 4.5 / math.sqrt(4000)
+    assert (torch.corrcoef(stacked) - torch.eye(len(masks))).abs().max() < 5 / math.sqrt(SAMPLE)  # 861 pairs
 
 
 def test_the_final_weights_are_the_mean_of_the_last_checkpoints(fit):
