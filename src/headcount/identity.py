@@ -52,6 +52,8 @@ def whole_numbers_as_ints(node: Any) -> Any:
     """`schedule.warmup=0` and `schedule.warmup=0.0` are one run."""
     if isinstance(node, dict):
         return {key: whole_numbers_as_ints(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [whole_numbers_as_ints(value) for value in node]
     return int(node) if isinstance(node, float) and node.is_integer() else node
 
 
@@ -77,7 +79,7 @@ def code_of(files: Iterable[Path]) -> list[str]:
 def without_comments(file: Path) -> str:
     tree = ast.parse(file.read_bytes())
     for node in ast.walk(tree):
-        documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+        documented = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef)
         if documented and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
             del node.body[0]  # type: ignore[attr-defined]
     return ast.unparse(tree)
@@ -85,7 +87,16 @@ def without_comments(file: Path) -> str:
 
 def is_installed(file: Path) -> bool:
     homes = [PACKAGE, *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib"))]
-    return "site-packages" in file.parts or any(file.is_relative_to(home) for home in homes)
+    return "site-packages" in file.parts or any(file.resolve().is_relative_to(home) for home in homes)
+
+
+def source_of(module: str) -> Path | None:
+    # Finding a module imports its parents, and a user's package that is never really imported may raise anything.
+    with suppress(Exception):
+        spec = importlib.util.find_spec(module)
+        if spec and spec.origin and spec.origin.endswith(".py"):
+            return Path(spec.origin)
+    return None
 
 
 def outside_files(config: dict[str, Any]) -> dict[str, Path]:
@@ -93,18 +104,29 @@ def outside_files(config: dict[str, Any]) -> dict[str, Path]:
     found: dict[str, Path] = {}
 
     def visit(name: str, named_in_config: bool = False) -> None:
-        file = Path(getattr(sys.modules.get(name), "__file__", None) or "").resolve()
-        if name in found or file.suffix != ".py" or (is_installed(file) and not named_in_config):
+        top = name.partition(".")[0]
+        in_library = top in sys.stdlib_module_names or ((file := source_of(top)) is not None and is_installed(file))
+        if name in found or (in_library and not named_in_config) or (file := source_of(name)) is None:
             return
         found[name] = file
-        for imported in [] if is_installed(file) else imports_of(file, sys.modules[name].__package__):
-            visit(imported)
-        visit(name.rpartition(".")[0])
+        parent = name.rpartition(".")[0]
+        for other in [] if in_library else [parent, *imports_of(file, name if file.stem == "__init__" else parent)]:
+            visit(other)
 
     for target in outside_targets(config):
         visit(locate({"_target_": target}).__module__, named_in_config=True)
         visit(target.rpartition(".")[0])
     return dict(sorted(found.items()))
+
+
+def own_sources(config: dict[str, Any]) -> dict[str, str]:
+    """The text of the outside files that are not installed, by the path at which an import finds them."""
+    sources = {}
+    for name, file in outside_files(config).items():
+        if not is_installed(file):
+            place = name.replace(".", "/") + ("/__init__.py" if file.stem == "__init__" else ".py")
+            sources[place] = file.read_bytes().decode(errors="surrogateescape")
+    return sources
 
 
 def imports_of(file: Path, package: str | None) -> list[str]:

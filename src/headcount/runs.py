@@ -1,11 +1,12 @@
 """A run's folder, as described in docs/run-format.md."""
 
+import fcntl
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
+from typing import Any, BinaryIO
 
 from headcount.errors import UserError
 from headcount.storage import read_json, write_json
@@ -65,41 +66,78 @@ class RunFolder:
     def profile(self) -> Path:
         return self.path / "profile.txt"
 
+    @property
+    def evaluations(self) -> Path:
+        return self.path / "evaluations"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / ".lock"
+
     def evaluation(self, key: str) -> Path:
-        return self.path / "evaluations" / key
+        return self.evaluations / key
 
     def scores(self, key: str) -> Path:
         return self.evaluation(key) / "scores.json"
 
-    def lock(self) -> FileLock:
-        """Held by the process that works on the run. The system frees it however that process ends."""
-        return FileLock(self.path / ".lock")
+    def has_training(self) -> bool:
+        # In this order, because the checkpoint is deleted once there are weights.
+        return self.checkpoint.exists() or self.weights.exists()
 
-    def is_busy(self) -> bool:
-        try:
-            with self.lock().acquire(blocking=False):
-                return False
-        except Timeout:
-            return True
+    def try_lock(self) -> BinaryIO | None:
+        """The right to work on the run, until every process has closed the file or ended, however it ends."""
+        file = self.lock.open("ab")
+        if flock(file, fcntl.LOCK_EX):
+            return file
+        file.close()
+        return None
+
+    @contextmanager
+    def idle(self) -> Iterator[bool]:
+        """Whether nothing is working on the run. If so, nothing starts to until the block ends."""
+        if not self.lock.exists():
+            yield True
+            return
+        with self.lock.open("rb") as file:
+            yield flock(file, fcntl.LOCK_SH)
 
     def read_history(self) -> list[dict[str, float]]:
         # What follows the last line end is a row that a crash cut short.
         lines = self.history.read_bytes().split(b"\n")[:-1] if self.history.exists() else []
-        return [json.loads(line) for line in lines]
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError as error:
+            raise UserError(f"{self.history} is damaged: {error}") from None
 
     def set_status(self, status: str, **details: Any) -> None:
         write_json(self.status, {"status": status, **details})
 
+    def read_status(self) -> dict[str, Any]:
+        try:
+            return read_json(self.status)
+        except FileNotFoundError:  # it is deleted when the result has been written
+            return {"status": "done" if self.result.exists() else "missing"}
+
     def end(self, status: str, cause: str) -> None:
-        """Record why the run stopped, and keep how far it got."""
-        before = read_json(self.status) if self.status.exists() else {}
-        self.set_status(status, cause=cause, **{key: before[key] for key in ("step", "steps") if key in before})
+        """Record why the run stopped, and keep how far it got. Of several ranks' causes, the first stands."""
+        before = self.read_status()
+        if before["status"] == "running":
+            self.set_status(status, cause=cause, **{key: before[key] for key in ("step", "steps") if key in before})
 
     def state(self) -> dict[str, Any]:
         """`status` (done, running, interrupted, diverged, failed or missing), with `cause` and progress if known."""
-        if not self.status.exists():
-            return {"status": "done" if self.result.exists() else "missing"}
-        state = read_json(self.status)
-        if state["status"] == "running" and not self.is_busy():
+        with self.idle() as idle:
+            state = self.read_status()
+        if state["status"] == "running" and idle:
             return {**state, "status": "interrupted", "cause": "its process is gone"}
         return state
+
+
+def flock(file: BinaryIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        raise UserError(f"cannot lock {file.name} ({error.strerror}); set out= to a file system with flock") from None
+    return True

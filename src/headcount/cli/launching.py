@@ -3,9 +3,8 @@
 import argparse
 import shlex
 import sys
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from headcount.study.conduct import Conductor
@@ -31,18 +30,25 @@ def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
 def launch(study: "Study", args: argparse.Namespace, report: bool) -> int:
     from dataclasses import replace
 
-    from headcount.study.conduct import Conductor, is_first_rank
+    from headcount.study import slurm
+    from headcount.study.conduct import Conductor, on_slurm
+    from headcount.study.placement import is_first_rank
     from headcount.study.plan import make_plan
     from headcount.study.preview import preview
 
     plan = make_plan(replace(study, folders=[*args.config_dir, *study.folders]))
+    for job in plan.jobs:
+        job.if_stale = args.stale
+        if on_slurm(job):
+            slurm.executor_for(job)  # so that a mistake shows before the first job is submitted
     if args.dry_run:
         preview(plan)
         return 0
-    conductor = Conductor(plan, shlex.join(["headcount", *sys.argv[1:]]) if report else None, args.stale)
+    conductor = Conductor(plan, shlex.join(["headcount", *sys.argv[1:]]) if report else None)
     conductor.run()
     if conductor.signal:
-        print("Stopped. The same command carries on from here.", file=sys.stderr)
+        if is_first_rank():
+            print("Stopped. The same command carries on from here.", file=sys.stderr)
         return 128 + conductor.signal
     if is_first_rank():
         show_sync_command(conductor)
@@ -53,7 +59,9 @@ def launch(study: "Study", args: argparse.Namespace, report: bool) -> int:
 def show_sync_command(conductor: "Conductor") -> None:
     if any(any(job.run.path.glob("wandb/offline-run-*")) for job in conductor.launched):
         out = shlex.quote(conductor.launched[0].config["out"])
-        print(f"W&B logged offline. To upload: wandb sync {out}/*/wandb/offline-run-*", file=sys.stderr)
+        holders = [f"{out}/*", *([f"{out}/studies/*"] if conductor.command else [])]
+        patterns = " ".join(f"{holder}/wandb/offline-run-*" for holder in holders)
+        print(f"W&B logged offline. To upload: wandb sync {patterns}", file=sys.stderr)
 
 
 def show_run(conductor: "Conductor") -> None:
@@ -61,14 +69,13 @@ def show_run(conductor: "Conductor") -> None:
     from headcount.storage import read_json
 
     job = conductor.plan.jobs[0]
-    if job.run.state()["status"] == "done":
+    if not conductor.failed:
         if job.run.profile.exists():
             print(job.run.profile.read_text(encoding="utf-8"))
         result, loss = read_json(job.run.result), job.run.read_history()[-1]["train/loss"]
         speed = result["train_tokens"] / result["train_seconds"]
-        print(
-            f"{result['parameters']:,} parameters, {result['steps']:,} updates at {speed:,.0f} tokens/s, loss {loss:.3f}"
-        )
+        size = f"{result['parameters']:,} parameters, {result['steps']:,} updates"
+        print(f"{size} at {speed:,.0f} tokens/s, loss {loss:.3f}")
         for request in job.evaluations:
             print(f"{request.set}: {score_line(read_json(job.run.scores(request.key)))}")
         print(f"Run: {Path(job.config['out']) / job.run.path.name}")
@@ -83,8 +90,11 @@ def show_report(conductor: "Conductor") -> None:
     show(report)
     if conductor.launched:
         from headcount.report.mirror import log_report
-        from headcount.tracking import start_run
+        from headcount.tracking import Tracker
 
+        tracker: Any = Tracker()
         labels = {"name": f"{plan.study.name} report", "group": plan.study.name, "job_type": "report"}
-        with suppress(Exception), start_run(plan.jobs[0].config["wandb"], plan.folder, **labels) as run:
-            log_report(report, run)
+        tracker.start(plan.jobs[0].config["wandb"], plan.folder, **labels)
+        if tracker.enabled:
+            log_report(report, tracker)
+        tracker.finish()

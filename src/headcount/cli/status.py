@@ -39,7 +39,8 @@ def summary(run: RunFolder) -> str:
     if not run.config.is_file():
         return ""
     config = read_json(run.config)["config"]
-    return f"{config['data']['name']}, width {config['model']['d_model']}, {config['model']['heads']} heads, seed {config['seed']}"
+    model = config["model"]
+    return f"{config['data']['name']}, width {model['d_model']}, {model['heads']} heads, seed {config['seed']}"
 
 
 def run(args: argparse.Namespace) -> None:
@@ -52,7 +53,8 @@ def run(args: argparse.Namespace) -> None:
         status = "not started" if state["status"] == "missing" else state["status"]
         counts[status] += 1
         details = [f"step {state['step']:,}/{state['steps']:,}"] if "step" in state else []
-        details += [state[key] for key in ("phase", "cause") if key in state]
+        if note := state.get("cause") or state.get("phase"):
+            details.append(note)
         if status == "done":
             details.append(f"test BLEU {read_json(folder.result)['test']['bleu']:.2f}")
         elif folder.log.exists():

@@ -1,24 +1,26 @@
 """Carry out a plan: refuse runs from other code, choose settings, launch, and keep the manifest."""
 
-import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from headcount.config.overrides import key_of
 from headcount.errors import UserError
-from headcount.job import Job
+from headcount.job import Job, is_sweep_trial
 from headcount.storage import read_json, write_json
-from headcount.study import local
+from headcount.study import local, slurm
+from headcount.study.placement import is_first_rank, threads_for, under_torchrun
 from headcount.study.plan import Candidate, Plan
 from headcount.study.progress import Progress
 
-
-def under_torchrun() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ
+NAMED_RUNS = 10
 
 
-def is_first_rank() -> bool:
-    return not under_torchrun() or os.environ["RANK"] == "0"
+def count_runs(count: int) -> str:
+    return f"{count:,} run{'' if count == 1 else 's'}"
+
+
+def on_slurm(job: Job) -> bool:
+    return job.config["launcher"]["name"] == "slurm"
 
 
 def one_job_per_run(jobs: list[Job]) -> list[Job]:
@@ -34,14 +36,13 @@ def one_job_per_run(jobs: list[Job]) -> list[Job]:
 class Conductor:
     plan: Plan
     command: str | None  # for the manifest; a single run has none
-    stale: str | None = None  # what to do with runs from other code: "retrain" or "reuse"
     launched: list[Job] = field(default_factory=list)
     signal: int = 0
     failed: bool = False
 
     def run(self) -> None:
         study, candidates = self.plan.study, self.plan.candidates
-        self.check_code()
+        self.check()
         chosen = {arm: options[0] for arm, options in candidates.items()}
         if len(study.choose) > 1:
             self.write_manifest({})
@@ -55,42 +56,49 @@ class Conductor:
         self.launch(jobs)
         self.failed |= len(chosen) < len(candidates) or any(job.run.state()["status"] == "diverged" for job in jobs)
 
-    def check_code(self) -> None:
-        stale = [job for job in one_job_per_run(self.plan.jobs) if job.is_stale()]
-        if stale and self.stale is None:
-            names = ", ".join(f"{job.run.path.name} ({job.title})" for job in stale)
+    def check(self) -> None:
+        jobs = one_job_per_run(self.plan.jobs)
+        if len(jobs) > 1 and under_torchrun():
+            raise UserError("torchrun starts the ranks of one run; launch a sweep without it, or with launcher=slurm")
+        if len(jobs) > 1 and is_sweep_trial():
+            raise UserError("a trial of a W&B sweep is one run; use `headcount train` without -m")
+        if stale := [job for job in jobs if job.if_stale is None and job.is_stale()]:
+            names = ", ".join(f"{job.run.path.name} ({job.title})" for job in stale[:NAMED_RUNS])
+            more = f" and {len(stale) - NAMED_RUNS} more, which --dry-run counts" if len(stale) > NAMED_RUNS else ""
             raise UserError(
-                f"other code trained {names}; pass --retrain to train again, or --reuse to keep the results"
+                f"other code trained {names}{more}; pass --retrain to train again, or --reuse to keep the results"
             )
-        for job in self.plan.jobs:
-            job.retrain = self.stale == "retrain"
 
     def choose(self, options: list[Candidate]) -> Candidate | None:
-        """The best validation BLEU on the first seed. A candidate that diverged loses; one that failed leaves it open."""
-        scores = []
+        """By validation BLEU on the first seed, then perplexity. One that diverged loses; a failure leaves it open."""
+        merits = []
         for option in options:
             job = option.jobs[self.plan.study.seeds[0]]
-            if not job.is_settled():
+            outcome = job.stored_outcome()
+            if outcome is None or outcome.status == "failed":
                 return None
-            diverged = job.run.state()["status"] == "diverged"
-            scores.append(-1.0 if diverged else read_json(job.run.scores(job.evaluations[0].key))["bleu"])
-        return options[scores.index(max(scores))]
+            scores = read_json(job.run.scores(job.evaluations[0].key)) if outcome.status == "done" else None
+            merits.append((scores["bleu"], -scores["perplexity"]) if scores else (-1.0, 0.0))
+        return options[merits.index(max(merits))]
 
     def launch(self, jobs: list[Job]) -> None:
-        jobs = one_job_per_run(jobs)
-        if under_torchrun() and len(jobs) > 1:
-            raise UserError("torchrun starts the ranks of one run; launch a sweep with launcher=slurm")
-        pending = [job for job in jobs if not job.is_settled()]
+        jobs, pending, notes = one_job_per_run(jobs), [], []
+        for job in jobs:
+            state = job.run.state()
+            if not job.is_settled():
+                pending.append(job)
+                if state["status"] == "running":
+                    notes.append(f"{job.title}: another process is working on it")
+            elif state["status"] == "diverged":
+                notes.append(f"{job.title}: diverged earlier: {state['cause']}")
         with Progress(len(pending), quiet=not is_first_rank()) as progress:
-            progress.say(f"{len(pending)} of {len(jobs)} runs to do")
-            for job in jobs:
-                if job not in pending and (state := job.run.state())["status"] == "diverged":
-                    progress.say(f"{job.title}: diverged earlier: {state['cause']}")
-            if pending and pending[0].config["launcher"]["name"] == "slurm":
-                from headcount.study import slurm
-
+            for line in (f"{len(pending):,} of {count_runs(len(jobs))} to do", *notes):
+                progress.say(line)
+            if pending and on_slurm(pending[0]):
                 self.signal = slurm.launch(pending, progress)
             elif pending:
+                if under_torchrun():
+                    pending[0].threads = threads_for(pending[0], runs_at_once=1)
                 self.signal = local.launch(pending, progress, external=under_torchrun())
         self.launched += pending
         self.failed |= any(outcome.status not in ("done", "diverged") for outcome in progress.outcomes.values())
@@ -113,7 +121,7 @@ class Conductor:
             {
                 "seed": seed,
                 "run": f"../../{job.run.path.name}",
-                "reused": self.stale == "reuse" and job.is_stale(),
+                "reused": job.if_stale == "reuse" and job.is_stale(),
                 "evaluations": {request.set: request.key for request in job.evaluations},
             }
             for seed, job in (candidate.jobs if candidate else {}).items()

@@ -20,9 +20,10 @@ from headcount.data.corpus import Corpus
 from headcount.data.prepare import prepare
 from headcount.errors import UserError
 from headcount.hardware import best_accelerator, has_fast_bf16
-from headcount.identity import code_fingerprint, evaluation_key, is_installed, outside_files, run_id
+from headcount.identity import code_fingerprint, evaluation_key, own_sources, run_id
 from headcount.job import Job, Request
 from headcount.model.cost import count_parameters, flops_per_token
+from headcount.study.placement import under_torchrun
 from headcount.study.spec import Study
 
 
@@ -118,15 +119,10 @@ def make_jobs(study: str, arm: str, configs: list[dict[str, Any]]) -> dict[int, 
             )
             for name, pairs in {"val": corpus.val, **corpus.tests}.items()
         ]
-        own_code = {
-            str(Path(*file.parts[-name.count(".") - 1 - (file.stem == "__init__") :])): file.read_text(encoding="utf-8")
-            for name, file in outside_files(config).items()
-            if not is_installed(file)
-        }
         path = Path(config["out"]).expanduser().resolve() / run_id(config, corpus.fingerprint)
         code = code_fingerprint(config)
         jobs[config["seed"]] = Job(
-            str(path), config, str(corpus.folder), code, study, arm, parameters, flops, requests, own_code
+            str(path), config, str(corpus.folder), code, study, arm, parameters, flops, requests, own_sources(config)
         )
     return jobs
 
@@ -135,14 +131,18 @@ def fit_to_machine(config: dict[str, Any]) -> None:
     trainer, launcher = config["trainer"], config["launcher"]
     config["out"] = str(Path(config["out"]).expanduser())
     on_slurm = launcher["name"] == "slurm"
+    if not on_slurm and (launcher["name"] != "local" or launcher["slurm"]):
+        raise UserError("choose launcher=local or launcher=slurm; only the second takes launcher.slurm settings")
+    if on_slurm and under_torchrun():
+        raise UserError("launcher=slurm starts the ranks itself; run the command without torchrun")
     if trainer["accelerator"] == "auto":
-        wants_gpus = any("gpu" in f"{key} {value}" for key, value in launcher["slurm"].items())
+        wants_gpus = any("gpu" in f"{key} {value}" for key, value in launcher["slurm"].items() if value)
         trainer["accelerator"] = ("cuda" if wants_gpus else "cpu") if on_slurm else best_accelerator()
     if trainer["accelerator"] == "cuda" and not on_slurm and not torch.cuda.is_available():
         raise UserError("trainer.accelerator=cuda, but torch sees no GPU")
     if trainer["precision"] == "auto":
         trainer["precision"] = "bf16-mixed" if has_fast_bf16(trainer["accelerator"]) else "32-true"
-    if "TORCHELASTIC_RUN_ID" in os.environ:
+    if under_torchrun():
         trainer["devices"] = int(os.environ["LOCAL_WORLD_SIZE"])
         trainer["num_nodes"] = int(os.environ["WORLD_SIZE"]) // trainer["devices"]
     elif trainer["num_nodes"] > 1 and not on_slurm:

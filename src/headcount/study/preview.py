@@ -1,6 +1,7 @@
 """`--dry-run`: what a study would do, and roughly how long it would take."""
 
 import time
+from functools import cache
 
 import torch
 from rich.console import Console
@@ -8,19 +9,19 @@ from rich.table import Table
 
 from headcount.data.corpus import Corpus
 from headcount.job import Job
-from headcount.study.conduct import one_job_per_run
-from headcount.study.placement import Placement
+from headcount.study.conduct import count_runs, on_slurm, one_job_per_run
+from headcount.study.placement import Placement, threads_for
 from headcount.study.plan import Plan
 
 # The share of the speed of a bare matrix product that training reaches on a CPU, and a run's time outside updates.
 EFFICIENCY, OVERHEAD_SECONDS = 0.45, 12
 
 
-def matmul_flops(job: Job, threads: int) -> float:
-    trainer = job.config["trainer"]
-    dtype = {"bf16-mixed": torch.bfloat16, "32-true": torch.float32, "64-true": torch.float64}[trainer["precision"]]
+@cache
+def matmul_flops(width: int, precision: str, accelerator: str, threads: int) -> float:
+    dtype = {"bf16-mixed": torch.bfloat16, "32-true": torch.float32, "64-true": torch.float64}[precision]
     torch.set_num_threads(threads)
-    x = torch.ones(2048, job.config["model"]["d_model"], dtype=dtype, device=trainer["accelerator"])
+    x = torch.ones(2048, width, dtype=dtype, device=accelerator)
     weight, seconds = x.new_ones(x.size(1), x.size(1)), []
     for _ in range(10):
         start = time.perf_counter()
@@ -30,14 +31,19 @@ def matmul_flops(job: Job, threads: int) -> float:
 
 
 def seconds_to_finish(job: Job, threads: int) -> float:
-    if job.run.weights.exists() and not job.is_stale():
+    run, trainer, kept = job.run, job.config["trainer"], job.if_stale == "reuse" or not job.is_stale()
+    if kept and run.weights.exists():
         return OVERHEAD_SECONDS
     target = Corpus.open(job.corpus).train.target
     tokens = min(job.config["batch_tokens"], int(target.offsets[-1]) + len(target))
-    steps = job.config["trainer"]["max_steps"] - (job.run.state().get("step", 0) if job.run.checkpoint.exists() else 0)
-    return OVERHEAD_SECONDS + steps * tokens * job.flops_per_token / (
-        EFFICIENCY * job.ranks * matmul_flops(job, threads)
-    )
+    steps = trainer["max_steps"] - (run.state().get("step", 0) if kept and run.checkpoint.exists() else 0)
+    speed = matmul_flops(job.config["model"]["d_model"], trainer["precision"], trainer["accelerator"], threads)
+    return OVERHEAD_SECONDS + steps * tokens * job.flops_per_token / (EFFICIENCY * job.ranks * speed)
+
+
+def is_pending(job: Job) -> bool:
+    outcome = job.stored_outcome()
+    return outcome is None or outcome.status == "failed"
 
 
 def duration(seconds: float) -> str:
@@ -58,9 +64,8 @@ def preview(plan: Plan) -> None:
         for candidate in candidates:
             jobs = list(candidate.jobs.values())
             stale = sum(job.is_stale() for job in jobs)
-            done = f"{sum(job.is_settled() for job in jobs)}/{len(jobs)}" + (
-                f", {stale} by other code" if stale else ""
-            )
+            done = f"{sum(not is_pending(job) for job in jobs)}/{len(jobs)}"
+            done += f", {stale} by other code" if stale else ""
             sizes = (
                 f"{jobs[0].parameters:,}",
                 f"{jobs[0].flops_per_token / 1e6:,.1f}",
@@ -73,10 +78,10 @@ def preview(plan: Plan) -> None:
     likely = [
         c.jobs[seed] for arm in plan.candidates.values() for c in arm for seed in (seeds if c is arm[0] else seeds[:1])
     ]
-    pending = [job for job in one_job_per_run(likely) if not job.is_settled()]
+    pending = [job for job in one_job_per_run(likely) if is_pending(job)]
     estimate = ""
-    if pending and pending[0].config["launcher"]["name"] == "local":
-        placement = Placement(pending)
-        seconds = [seconds_to_finish(job, placement.threads) for job in pending]
-        estimate = f", {placement.at_once} at once: roughly {duration(max(sum(seconds) / placement.at_once, *seconds))}"
-    console.print(f"{len(pending)} runs to do{estimate}", soft_wrap=True)
+    if pending and not on_slurm(pending[0]):  # a login node says nothing about the speed of the others
+        at_once = Placement(pending).at_once
+        seconds = [seconds_to_finish(job, threads_for(job, at_once)) for job in pending]
+        estimate = f", {at_once} at once: roughly {duration(max(sum(seconds) / at_once, *seconds))}"
+    console.print(f"{count_runs(len(pending))} to do{estimate}", soft_wrap=True)

@@ -1,105 +1,135 @@
-"""The worker processes of one job."""
+"""The worker processes of one job. See `training/worker.py` for the other end."""
 
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
-from typing import NamedTuple
+from typing import BinaryIO
 
-from headcount.job import Job
+from headcount.job import Job, Outcome
+from headcount.study.folders import set_up_folder
+from headcount.study.snapshot import python_path
 
 # How long the other ranks get to end by themselves once one has ended badly.
 GRACE_SECONDS = 10
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
-class Outcome(NamedTuple):
-    status: str  # done, busy, interrupted, diverged or failed
-    cause: str = ""
+def environment_for(job: Job) -> dict[str, str]:
+    # Huge pages for the heap make a CPU's update about a tenth faster. glibc reads this only at start-up.
+    tunables = ":".join(filter(None, ["glibc.malloc.hugetlb=1", os.getenv("GLIBC_TUNABLES")]))
+    return {**os.environ, "PYTHONPATH": python_path(), "OMP_NUM_THREADS": str(job.threads), "GLIBC_TUNABLES": tunables}
+
+
+class Worker:
+    def __init__(self, job: Job, rendezvous: str, variables: dict[str, str], lock: BinaryIO | None) -> None:
+        self.outcome: Outcome | None = None
+        self.socket, theirs = socket.socketpair()
+        with theirs, job.run.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", "headcount.training.worker", str(theirs.fileno())],
+                env=environment_for(job) | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                # With the lock, a worker that outlives its launcher still keeps other launches out.
+                pass_fds=[theirs.fileno(), *([lock.fileno()] if lock else [])],
+                # Ctrl-C reaches a worker only through the launcher.
+                start_new_session=True,
+            )
+        with suppress(ConnectionError):
+            self.socket.sendall(json.dumps([asdict(job), rendezvous]).encode() + b"\n")
+        self.socket.setblocking(False)
+
+    def listen(self) -> Outcome | None:
+        code = self.process.poll()
+        with suppress(BlockingIOError, ConnectionError):
+            if said := self.socket.recv(2**16):
+                self.outcome = Outcome(*json.loads(said))
+        if self.outcome is None and code is not None:
+            self.outcome = silent_death(code)
+        return self.outcome
+
+    def close(self) -> None:
+        self.socket.close()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)  # whatever the worker started goes with it
+        self.process.wait()
+
+
+def silent_death(code: int) -> Outcome:
+    if code >= 0:
+        return Outcome("failed", f"its process ended with code {code}")
+    if -code == signal.SIGKILL:
+        return Outcome("interrupted", "killed by SIGKILL, by hand or for lack of memory")
+    if -code in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2):
+        return Outcome("interrupted", "stopped by a signal while starting")
+    return Outcome("failed", f"crashed: {signal.strsignal(-code)}")
 
 
 class Workers:
-    def __init__(self, job: Job, gpus: list[str] | None = None) -> None:
-        """Start every rank here. With `gpus=None`, start only the rank that torchrun or Slurm made this process."""
-        self.job, self.gpus, self.external = job, gpus or [], gpus is None
-        self.ended: dict[int, Outcome] = {}  # by process, in the order they ended
-        self.deadline = float("inf")
-        self.scratch = tempfile.TemporaryDirectory()
-        environment = {**os.environ, "OMP_NUM_THREADS": str(job.config["trainer"]["threads"] or job.threads)}
-        # Huge pages for the heap make a CPU's update about a tenth faster. glibc reads this only at start-up.
-        environment["GLIBC_TUNABLES"] = ":".join(filter(None, ["glibc.malloc.hugetlb=1", os.getenv("GLIBC_TUNABLES")]))
-        environments, rendezvous = [environment], "env://"
-        if gpus is not None:
-            rendezvous = f"file://{self.scratch.name}/rendezvous"
-            environment |= {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
-            environment |= {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-            numbers = ((rank, rank, 0, job.ranks, job.ranks) for rank in range(job.ranks))
-            environments = [environment | dict(zip(RANK_VARIABLES, map(str, row), strict=True)) for row in numbers]
-        message = json.dumps({"job": asdict(job), "rendezvous": rendezvous, "wait": self.external})
-        job.run.path.mkdir(parents=True, exist_ok=True)
-        self.processes = [self.start(message, variables) for variables in environments]
+    """Starts every rank. With `gpus=None` it starts only the rank that torchrun or Slurm made this process.
 
-    def start(self, message: str, environment: dict[str, str]) -> subprocess.Popen[bytes]:
-        with self.job.run.log.open("ab") as log:
-            # In its own session, Ctrl-C reaches a worker only through the launcher.
-            command = [sys.executable, "-P", "-m", "headcount.training.worker"]
-            pipe = subprocess.PIPE
-            process = subprocess.Popen(command, 0, None, pipe, pipe, log, env=environment, start_new_session=True)
-        assert process.stdin is not None
-        with suppress(BrokenPipeError):
-            process.stdin.write(message.encode() + b"\n")
-        return process
+    `lock` is the run's, and is closed with the workers. Ranks above 0 that were started from outside have none.
+    """
+
+    def __init__(self, job: Job, lock: BinaryIO | None, gpus: list[str] | None) -> None:
+        self.job, self.gpus = job, gpus or []
+        self.outcome: Outcome | None = None  # known a little before the processes end, as W&B finishes afterwards
+        self.deadline = float("inf")
+        self.workers: list[Worker] = []
+        self.resources = ExitStack()
+        try:
+            if lock:
+                self.resources.enter_context(lock)
+                set_up_folder(job)
+            rendezvous, ranks = ("env://", [{}]) if gpus is None else self.local_ranks(gpus)
+            for variables in ranks:
+                self.workers.append(Worker(job, rendezvous, variables, lock))
+                self.resources.callback(self.workers[-1].close)
+        except BaseException:
+            self.resources.close()
+            raise
+
+    def local_ranks(self, gpus: list[str]) -> tuple[str, list[dict[str, str]]]:
+        scratch, ranks = self.resources.enter_context(tempfile.TemporaryDirectory()), self.job.ranks
+        loopback = "lo" if sys.platform == "linux" else "lo0"
+        shared = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "GLOO_SOCKET_IFNAME": loopback}
+        rows = (map(str, (rank, rank, 0, ranks, ranks)) for rank in range(ranks))
+        return f"file://{scratch}/rendezvous", [shared | dict(zip(RANK_VARIABLES, row, strict=True)) for row in rows]
 
     def send(self, number: int) -> None:
-        for process in self.processes:
-            process.send_signal(number)
+        for worker in self.workers:
+            worker.process.send_signal(number)
 
-    def poll(self) -> Outcome | None:
-        """The job's outcome, once all its processes have ended."""
-        for index, process in enumerate(self.processes):
-            if index not in self.ended and process.poll() is not None:
-                self.ended[index] = outcome = last_words(process)
-                if outcome.status != "done":
-                    at_once = outcome.status == "busy" or process.returncode < 0
-                    self.deadline = min(self.deadline, time.monotonic() + (0 if at_once else GRACE_SECONDS))
-        if len(self.ended) < len(self.processes):
-            if time.monotonic() >= self.deadline:
-                self.send(signal.SIGKILL)
-            return None
-        self.clean_up()
-        # The first to end badly is the cause, and the others only lost their peer.
-        outcome = next((outcome for outcome in self.ended.values() if outcome.status != "done"), Outcome("done"))
-        if outcome.status not in ("done", "busy") and not self.external:
-            with suppress(OSError):
-                if not self.job.run.is_busy() and self.job.run.state()["status"] != "done":
-                    self.job.run.end(*outcome)
-        return outcome
+    def poll(self) -> bool:
+        """Whether every process has ended."""
+        heard = [worker for worker in self.workers if worker.outcome is None and worker.listen()]
+        # The first to end badly is the cause, and the others only lost their peer. One that speaks is still alive.
+        for worker in sorted(heard, key=lambda worker: worker.process.returncode is None):
+            assert worker.outcome is not None
+            if self.outcome is None and worker.outcome.status != "done":
+                self.outcome, self.deadline = worker.outcome, time.monotonic() + GRACE_SECONDS
+            self.record()
+            worker.socket.close()
+        silent = [worker for worker in self.workers if worker.outcome is None]
+        if not silent:
+            self.outcome = self.outcome or Outcome("done")
+        elif time.monotonic() >= self.deadline:
+            for worker in silent:
+                worker.process.kill()
+        if silent or any(worker.process.poll() is None for worker in self.workers):
+            return False
+        self.resources.close()
+        return True
 
-    def clean_up(self) -> None:
-        for process in self.processes:
-            # Whatever the worker started, such as W&B's service, goes with it.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            for pipe in (process.stdin, process.stdout):
-                assert pipe is not None
-                pipe.close()
-        self.scratch.cleanup()
-
-
-def last_words(process: subprocess.Popen[bytes]) -> Outcome:
-    assert process.stdout is not None
-    os.set_blocking(process.stdout.fileno(), False)
-    if said := process.stdout.read():
-        return Outcome(**json.loads(said))
-    if process.returncode >= 0:
-        return Outcome("failed", f"its process ended with code {process.returncode}")
-    number = signal.Signals(-process.returncode)
-    if number in (signal.SIGTERM, signal.SIGINT, signal.SIGKILL):
-        hint = ", as happens when memory runs out" if number == signal.SIGKILL else ""
-        return Outcome("interrupted", f"killed by {number.name}{hint}")
-    return Outcome("failed", f"crashed with {number.name}")
+    def record(self) -> None:
+        if self.outcome is not None:
+            with suppress(OSError):  # on a full disk, the launcher's own output still gives the cause
+                self.job.run.end(*self.outcome)

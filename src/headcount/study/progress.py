@@ -11,17 +11,18 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from headcount.job import Job
+from headcount.job import Job, Outcome
 from headcount.storage import read_json
-from headcount.study.processes import Outcome
 
 TERMINAL_SECONDS, PLAIN_SECONDS = 0.5, 30
+MOST_ROWS = 20
 
 
 def describe(state: dict[str, Any]) -> str:
-    if state["status"] != "running" or "loss" not in state:
+    if "loss" not in state:
         return state.get("phase", "starting")
-    return f"step {state['step']:,}/{state['steps']:,}, loss {state['loss']:.3f}, {state['tokens_per_second']:,.0f} tokens/s"
+    speed = f"{state['tokens_per_second']:,.0f} tokens/s"
+    return f"step {state['step']:,}/{state['steps']:,}, loss {state['loss']:.3f}, {speed}"
 
 
 class Progress:
@@ -45,20 +46,22 @@ class Progress:
         with suppress(OSError):  # a terminal that has gone must not keep workers from being stopped in order
             self.console.print(line, soft_wrap=True)
 
-    def update(self, running: list[Job]) -> None:
+    def update(self, jobs: list[Job], notes: dict[str, str] | None = None) -> None:
+        """`notes` say, by run, why a job is not running."""
         now, on_terminal = time.monotonic(), self.console.is_terminal
-        for job in running:
+        for job in jobs:
             self.started.setdefault(job.path, now)
         if now - self.shown_at < (TERMINAL_SECONDS if on_terminal else PLAIN_SECONDS):
             return
         self.shown_at = now
         table = Table.grid(padding=(0, 2))
-        for job in running:
+        for job in jobs[:MOST_ROWS]:
             state = job.run.state()
+            text = describe(state) if state["status"] == "running" else (notes or {}).get(job.path, "starting")
             if not on_terminal:
-                self.say(f"{job.title}: {describe(state)}")
+                self.say(f"{job.title}: {text}")
             done = 1.0 if state.get("phase") == "decoding" else state.get("step", 0) / state.get("steps", 1)
-            table.add_row(Text(job.title), ProgressBar(1.0, done, width=16), describe(state))
+            table.add_row(Text(job.title), ProgressBar(1.0, done, width=16), Text(text))
         if on_terminal:
             table.add_row(
                 "all runs", ProgressBar(self.total, len(self.outcomes), 16), f"{len(self.outcomes)}/{self.total}"
@@ -67,13 +70,14 @@ class Progress:
                 self.live.update(table, refresh=True)
 
     def ended(self, job: Job, outcome: Outcome) -> None:
-        if outcome.status == "done" and (state := job.run.state())["status"] == "diverged":
-            outcome = Outcome("diverged", state["cause"])  # in another launch
         self.outcomes[job.path] = outcome
+        if self.console.quiet:
+            return
         heading = f"[{len(self.outcomes)}/{self.total}] {job.title}: {outcome.status}"
         if outcome.status == "done":
-            seconds = time.monotonic() - self.started.get(job.path, time.monotonic())
+            took = f" in {time.monotonic() - self.started[job.path]:.0f} s" if job.path in self.started else ""
             bleu = read_json(job.run.scores(job.evaluations[0].key))["bleu"]
-            self.say(f"{heading} in {seconds:.0f} s, validation BLEU {bleu:.2f}")
+            self.say(f"{heading}{took}, validation BLEU {bleu:.2f}")
         else:
-            self.say(f"{heading}: {outcome.cause} (log: {os.path.relpath(job.run.log)})")
+            log = f" (log: {os.path.relpath(job.run.log)})" if job.run.log.exists() else ""
+            self.say(f"{heading}: {outcome.cause}{log}")

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import time
 from typing import Any
 
@@ -11,38 +10,33 @@ import torch
 
 from headcount.runs import RunFolder
 from headcount.storage import write_bytes
+from headcount.tracking import log_rows
 from headcount.training.datamodule import Update
 from headcount.training.outcomes import Diverged
 
 # Reading a loss waits for the GPU, so rows are written a few at a time.
 FLUSH_STEPS = 20
-LOGGED_ROWS = 1000
-
-
-def as_lines(rows: list[dict[str, Any]]) -> bytes:
-    return "".join(json.dumps(row) + "\n" for row in rows).encode()
-
-
-def log_rows(logger: Any, rows: list[dict[str, Any]], steps: int) -> None:
-    """A long run's curves are thinned, but no row that was validated is left out."""
-    for row in rows:
-        if row["step"] % -(-steps // LOGGED_ROWS) == 0 or "val/perplexity" in row:
-            speed = {"tokens_per_second": row["tokens"] / row["seconds"]}
-            logger.log_metrics({key: value for key, value in row.items() if key != "step"} | speed, row["step"])
+STATUS_SECONDS = 0.5
 
 
 class History(L.Callback):
+    """A checkpoint carries the history up to its step, so the two agree whatever became of the file."""
+
     def __init__(self, run: RunFolder) -> None:
         self.run = run
+        self.lines: list[str] = []
         self.pending: list[dict[str, Any]] = []
         self.tokens, self.seconds = 0, 0.0
-        self.clock = 0.0
+        self.clock, self.status_due = 0.0, 0.0
 
     def on_train_start(self, trainer: L.Trainer, module: L.LightningModule) -> None:
         if trainer.is_global_zero:
-            # Rows after the checkpoint are about to be trained again.
-            write_bytes(self.run.history, as_lines(self.run.read_history()[: trainer.global_step]))
+            print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} Training from step {trainer.global_step}")
+            self.rewrite()
         self.restart_clock()
+
+    def rewrite(self) -> None:
+        write_bytes(self.run.history, "".join(self.lines).encode())
 
     def restart_clock(self) -> None:
         """The time since the last update went to something other than training."""
@@ -72,33 +66,41 @@ class History(L.Callback):
         self.restart_clock()
 
     def on_train_end(self, trainer: L.Trainer, module: L.LightningModule) -> None:
-        self.flush(trainer, durable=True)
+        self.flush(trainer)
+        if trainer.is_global_zero:
+            self.rewrite()  # durably, since the checkpoint is about to go
         if not all(weight.isfinite().all() for weight in module.parameters()):
             raise Diverged(f"the weights are not finite after step {trainer.global_step}")
 
-    def flush(self, trainer: L.Trainer, durable: bool = False) -> None:
+    def flush(self, trainer: L.Trainer) -> None:
         rows = [
             {key: value.item() if torch.is_tensor(value) else value for key, value in row.items()}
             for row in self.pending
         ]
         self.pending = []
         sound = next((index for index, row in enumerate(rows) if not math.isfinite(row["train/loss"])), len(rows))
-        if trainer.is_global_zero:
-            with self.run.history.open("ab") as file:
-                file.write(as_lines(rows[:sound]))
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            if sound:
-                log_rows(trainer.logger, rows[:sound], trainer.max_steps)
-                last = rows[sound - 1]
-                progress = {"loss": last["train/loss"], "tokens_per_second": last["tokens"] / last["seconds"]}
-                self.run.set_status("running", step=last["step"], steps=trainer.max_steps, **progress)
+        if trainer.is_global_zero and sound:
+            self.record(trainer, rows[:sound])
         if sound < len(rows):
             raise Diverged(f"the loss is {rows[sound]['train/loss']} at step {rows[sound]['step']}")
 
+    def record(self, trainer: L.Trainer, rows: list[dict[str, Any]]) -> None:
+        self.lines.append("".join(json.dumps(row) + "\n" for row in rows))
+        with self.run.history.open("ab") as file:
+            file.write(self.lines[-1].encode())
+        log_rows(trainer.logger, rows, trainer.max_steps)
+        for row in rows:
+            if "val/perplexity" in row:
+                print(f"Step {row['step']}: loss {row['train/loss']:.3f}, perplexity {row['val/perplexity']:.2f}")
+        last = rows[-1]
+        # A short batch of rows comes before a checkpoint or an end, which the status should show.
+        if len(rows) < FLUSH_STEPS or time.monotonic() >= self.status_due:
+            self.status_due = time.monotonic() + STATUS_SECONDS
+            progress = {"loss": last["train/loss"], "tokens_per_second": last["tokens"] / last["seconds"]}
+            self.run.set_status("running", step=last["step"], steps=trainer.max_steps, **progress)
+
     def state_dict(self) -> dict[str, Any]:
-        return {"tokens": self.tokens, "seconds": self.seconds}
+        return {"tokens": self.tokens, "seconds": self.seconds, "lines": self.lines}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.tokens, self.seconds = state["tokens"], state["seconds"]
+        self.tokens, self.seconds, self.lines = state["tokens"], state["seconds"], state["lines"]

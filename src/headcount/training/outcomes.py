@@ -5,5 +5,5 @@ class Diverged(Exception):
     """The loss or the weights stopped being finite. Training again would end the same way."""
 
 
-class Interrupted(Exception):
-    """A signal asked the run to stop, and it has saved a checkpoint."""
+class Interrupted(BaseException):
+    """A signal asked the run to stop. Like KeyboardInterrupt, it passes through `except Exception`."""

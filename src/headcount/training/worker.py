@@ -1,74 +1,77 @@
-"""The process of one rank: `python -m headcount.training.worker`.
+"""The process of one rank: `python -m headcount.training.worker SOCKET`.
 
-The launcher writes the job to standard input as one JSON line and then holds it open. Standard error is the run's log.
-Standard output carries only the outcome, as one JSON line, which gets through even when the disk is full.
+The launcher sends the job over the socket, and the worker answers with its outcome, which gets through even when the
+disk is full. The launcher then records it and hangs up. If it hangs up earlier, it has died, and the worker stops.
 """
 
-import errno
 import json
 import os
 import signal
+import socket
 import sys
 import threading
+import time
 import traceback
 from contextlib import suppress
 from typing import NoReturn
 
-from filelock import Timeout
-
 from headcount.errors import UserError
-from headcount.job import Job, Request
+from headcount.job import Job, Outcome, Request
+from headcount.tracking import Tracker
+from headcount.training import stopping
 from headcount.training.outcomes import Diverged, Interrupted
 
+# Time enough to finish an update and save it. A worker that takes longer is waiting for a rank that has gone.
+ORPHAN_SECONDS = 600
 
-def stop_with_launcher() -> None:
-    os.read(sys.stdin.fileno(), 1)
+
+def stop_on_hang_up(launcher: socket.socket, hung_up: threading.Event) -> None:
+    with suppress(OSError):
+        launcher.recv(1)
+    hung_up.set()
     os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(ORPHAN_SECONDS)
+    os._exit(1)
 
 
-def outcome_of(error: BaseException, job: Job) -> tuple[str, str]:
-    if isinstance(error, Diverged):
-        return "diverged", str(error)
-    if isinstance(error, Interrupted | KeyboardInterrupt | SystemExit):
-        return "interrupted", str(error) or "stopped by a signal"
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return "failed", f"the disk that holds {job.path} is full; free some space and repeat the command"
-    message = (str(error).strip().splitlines() or [""])[0]
-    return "failed", message if isinstance(error, UserError) else f"{type(error).__name__}: {message}"
+def attempt(job: Job, rendezvous: str, tracker: Tracker) -> Outcome:
+    try:
+        try:
+            from headcount.training.work import work
+
+            work(job, int(os.environ["RANK"]), rendezvous, tracker)
+        finally:
+            stopping.ignore()
+    except Diverged as error:
+        return Outcome("diverged", str(error))
+    except (Interrupted, KeyboardInterrupt) as error:
+        return Outcome("interrupted", str(error) or "stopped by a signal")
+    except BaseException as error:
+        if not isinstance(error, UserError):
+            with suppress(OSError):
+                traceback.print_exc()
+        return job.failure(error)
+    return Outcome("done")
 
 
 def main() -> NoReturn:
-    report = os.dup(1)
-    os.dup2(2, 1)
-    message = json.loads(sys.stdin.readline())
-    job = Job(**{**message["job"], "evaluations": [Request(**request) for request in message["job"]["evaluations"]]})
-    rank, lock = int(os.environ.get("RANK", 0)), job.run.lock()
-    threading.Thread(target=stop_with_launcher, daemon=True).start()
-    status, cause = "done", ""
-    try:
-        if rank == 0:
-            # `headcount status` holds the lock for an instant.
-            lock.acquire(timeout=-1 if message["wait"] else 0.5)
-        # Another launch may have got there while this one waited.
-        if message["wait"] or job.ranks > 1 or not job.is_settled():
-            from headcount.training.work import work
-
-            work(job, rank, message["rendezvous"])
-    except Timeout:
-        status = "busy"
-    except BaseException as error:
-        status, cause = outcome_of(error, job)
-        with suppress(OSError):
-            print(traceback.format_exc() if status == "failed" else cause, file=sys.stderr, flush=True)
-        if rank == 0:
-            with suppress(OSError):
-                job.run.end(status, cause)
+    launcher, hung_up, tracker = socket.socket(fileno=int(sys.argv[1])), threading.Event(), Tracker()
+    launcher.set_inheritable(False)
+    fields, rendezvous = json.loads(launcher.makefile("rb").readline())
+    job = Job(**{**fields, "evaluations": [Request(**request) for request in fields["evaluations"]]})
+    threading.Thread(target=stop_on_hang_up, args=(launcher, hung_up), daemon=True).start()
+    outcome = attempt(job, rendezvous, tracker)
     with suppress(OSError):
-        os.write(report, json.dumps({"status": status, "cause": cause}).encode())
+        if os.environ["RANK"] == "0" or outcome.status == "failed":
+            print(": ".join(filter(None, [outcome.status.capitalize(), outcome.cause])))
     with suppress(OSError):
-        sys.stdout.flush()
+        launcher.sendall(json.dumps(outcome).encode())
+    exit_code = {"done": 0, "interrupted": 143}.get(outcome.status, 1)
+    tracker.finish(exit_code)
+    # The other ranks fail as soon as this one is gone, and the true cause must be on record by then.
+    hung_up.wait()
     # Tearing the interpreter down takes a second, and waits for ranks that may be gone.
-    os._exit({"done": 0, "interrupted": 143}.get(status, 1))
+    os._exit(exit_code)
 
 
 if __name__ == "__main__":
