@@ -22,7 +22,7 @@ TRAINING_CODE = (
     "data/batching.py",
     *(f"training/{name}.py" for name in ("module", "datamodule", "optimizers", "schedules", "averaging", "fit")),
 )
-NOT_TRAINING_CODE = ("multihead.py",)
+NOT_TRAINING_CODE = ("multihead.py", "multihead_masks.py")
 EVALUATION_CODE = ("search.py", "translator.py", "metrics.py", "evaluation.py")
 
 # Where and how fast a run goes, and what is done with it afterwards. `attention` and the shared sizes are left out
