@@ -52,7 +52,7 @@ def log_folder(job: Job) -> Path:
 
 def executor_for(job: Job) -> "submitit.SlurmExecutor":
     if find_spec("submitit") is None:
-        raise UserError("launcher=slurm needs submitit; run pip install 'headcount[slurm]'")
+        raise UserError("launcher=slurm needs submitit; run pip install submitit")
     if not shutil.which("srun"):
         raise UserError("launcher=slurm needs Slurm's commands, and there is no srun here; use a login node")
     import submitit
