@@ -113,7 +113,9 @@ def test_an_option_that_would_do_nothing_is_refused(overrides):
 def test_every_size_builds(size):
     config = compose([f"model={size}"])
     with torch.device("meta"):
-        assert len(build_model(config, 10).decoder.layers) == config["model"]["layers"]
+        model = build_model(config, 10)
+    assert len(model.encoder.layers) == config["model"]["layers"]
+    assert len(model.decoder.layers) == (3 if size == "small" else len(model.encoder.layers))
 
 
 FAULTY = '''

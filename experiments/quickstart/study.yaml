@@ -1,5 +1,5 @@
 question: Does the number of heads matter on a small generated language?
-base: [data=grammar, model=micro, model.dropout=0.0, batch_tokens=1024, trainer.max_steps=350, search.beam=2]
+base: [data=grammar, model=micro, model.dropout=0.0, batch_tokens=1024, trainer.max_steps=300, search.beam=2]
 baseline: 4 heads
 seeds: [1, 2, 3]
 arms:

@@ -127,7 +127,7 @@ def assert_same_run(run, expected):
     assert sorted(sizes) == [2, 7]
 
 
-@pytest.mark.parametrize(("devices", "micro_batch_tokens"), [(1, 8), (2, 12), (3, 8192)])
+@pytest.mark.parametrize(("devices", "micro_batch_tokens"), [(1, 8), (2, 2), (3, 8192)])
 def test_ranks_and_accumulation_give_the_gradients_and_scores_of_one_batch(bench, alone, devices, micro_batch_tokens):
     run = bench.train(f"on-{devices}", devices, f"trainer.micro_batch_tokens={micro_batch_tokens}")
     expected = probed(alone)["updates"]

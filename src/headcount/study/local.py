@@ -37,7 +37,8 @@ def stop_requests() -> Iterator[list[int]]:
         yield received
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            # The command is about to exit, and one more Ctrl-C must not cut its last words short.
+            signal.signal(number, signal.SIG_IGN if received else handler)
 
 
 def launch(jobs: list[Job], progress: Progress, external: bool = False) -> int:
