@@ -9,8 +9,11 @@ from contextlib import suppress
 import pytest
 
 
-def test_a_study_prints_a_table_and_nothing_from_the_libraries(headcount, quick, tmp_path):
-    done = headcount("study", "quickstart", *quick, "--arms", "1,4", "--seeds", "1,2")
+def test_a_study_prints_a_table_and_leaves_nothing_from_the_libraries(headcount, quick, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    done = headcount("study", "quickstart", *quick, "--arms", "1,4", "--seeds", "1,2", env={"TMPDIR": str(scratch)})
+    assert not list(scratch.glob("*wandb-*"))
     rows = [line for line in done.stdout.splitlines() if line.strip().startswith(("1 head", "4 heads"))]
     assert len(rows) >= 2
     assert all("±" in row for row in rows[:2])

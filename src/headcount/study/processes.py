@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from typing import BinaryIO
 
+from headcount.data.cache import cache_folder
 from headcount.job import Job, Outcome
 from headcount.study.folders import set_up_folder
 from headcount.study.snapshot import python_path
@@ -21,20 +22,27 @@ GRACE_SECONDS = 10
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
-def environment_for(job: Job) -> dict[str, str]:
+def environment_for(job: Job, scratch: str) -> dict[str, str]:
     # Huge pages for the heap make a CPU's update about a tenth faster. glibc reads this only at start-up.
     tunables = ":".join(filter(None, ["glibc.malloc.hugetlb=1", os.getenv("GLIBC_TUNABLES")]))
-    return {**os.environ, "PYTHONPATH": python_path(), "OMP_NUM_THREADS": str(job.threads), "GLIBC_TUNABLES": tunables}
+    return {
+        "TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "compiled"),  # by default it is under TMPDIR
+        **os.environ,
+        "TMPDIR": scratch,  # a worker exits without its libraries' clean-up
+        "PYTHONPATH": python_path(),
+        "OMP_NUM_THREADS": str(job.threads),
+        "GLIBC_TUNABLES": tunables,
+    }
 
 
 class Worker:
-    def __init__(self, job: Job, rendezvous: str, variables: dict[str, str], lock: BinaryIO | None) -> None:
+    def __init__(self, job: Job, rendezvous: str, environment: dict[str, str], lock: BinaryIO | None) -> None:
         self.outcome: Outcome | None = None
         self.socket, theirs = socket.socketpair()
         with theirs, job.run.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", "headcount.training.worker", str(theirs.fileno())],
-                env=environment_for(job) | variables,
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -89,17 +97,17 @@ class Workers:
             if lock:
                 self.resources.enter_context(lock)
                 set_up_folder(job)
-            rendezvous, ranks = ("env://", [{}]) if gpus is None else self.local_ranks(gpus)
+            scratch = self.resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            rendezvous, ranks = ("env://", [{}]) if gpus is None else self.local_ranks(gpus, scratch)
             for variables in ranks:
-                self.workers.append(Worker(job, rendezvous, variables, lock))
+                self.workers.append(Worker(job, rendezvous, environment_for(job, scratch) | variables, lock))
                 self.resources.callback(self.workers[-1].close)
         except BaseException:
             self.resources.close()
             raise
 
-    def local_ranks(self, gpus: list[str]) -> tuple[str, list[dict[str, str]]]:
-        scratch, ranks = self.resources.enter_context(tempfile.TemporaryDirectory()), self.job.ranks
-        loopback = "lo" if sys.platform == "linux" else "lo0"
+    def local_ranks(self, gpus: list[str], scratch: str) -> tuple[str, list[dict[str, str]]]:
+        ranks, loopback = self.job.ranks, "lo" if sys.platform == "linux" else "lo0"
         shared = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), "GLOO_SOCKET_IFNAME": loopback}
         rows = (map(str, (rank, rank, 0, ranks, ranks)) for rank in range(ranks))
         return f"file://{scratch}/rendezvous", [shared | dict(zip(RANK_VARIABLES, row, strict=True)) for row in rows]
