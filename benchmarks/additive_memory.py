@@ -29,7 +29,7 @@ def mebibytes(score, device, bf16):
     source, target = (Rows.padded(ids, device) for ids in torch.randint(VOCABULARY, (2, SENTENCES, LENGTH)).tolist())
     before = peak_bytes(model.device)
     with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
-        states = model.decode(target, model.encode(source), source)
+        states = model.states(source, target)
         labels, smoothing = target.ids_BL, config["label_smoothing"]
         loss = smoothed_loss(states, model.embeddings.output, labels, target.real_BL, smoothing, model.compute_dtype)
     loss.backward()

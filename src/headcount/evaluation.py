@@ -30,7 +30,7 @@ def scoring_batches(pairs: EvalSet, tokenizer: Tokenizer, rank: int = 0, ranks: 
 
 def reference_losses(model: Transformer, batch: Batch) -> Tensor:
     """Each target token's unsmoothed loss, and zero for padding."""
-    states_BLD = model.decode(batch.target, model.encode(batch.source), batch.source)
+    states_BLD = model.states(batch.source, batch.target)
     return token_losses(states_BLD, model.embeddings.output, batch.labels_BL) * batch.target.real_BL
 
 

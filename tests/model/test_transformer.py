@@ -93,7 +93,7 @@ def test_logits_and_gradients_match_torch_nn(norm, float64):
     expected_loss = F.cross_entropy(expected.mT, labels, ignore_index=PAD, label_smoothing=0.1, reduction="sum")
     batch = pack(Ragged.from_lists(sources), Ragged.from_lists(targets), np.arange(12))
     assert len(batch.labels_BL) < 12
-    states = model.decode(batch.target, model.encode(batch.source), batch.source)
+    states = model.states(batch.source, batch.target)
     loss = smoothed_loss(states, model.embeddings.output, batch.labels_BL, batch.target.real_BL, 0.1, torch.float64)
     torch.testing.assert_close(loss, expected_loss, rtol=1e-10, atol=0)
     (loss + expected_loss).backward()

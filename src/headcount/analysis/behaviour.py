@@ -80,7 +80,7 @@ def behaviours(translator: Translator, pairs: EvalSet) -> list[Behaviour]:
     with probing(model, visit):
         for batch in scoring_batches(pairs, translator.tokenizer):
             source, target, _ = batch.to(device)
-            model.decode(target, model.encode(source), source)
+            model.states(source, target)
     found = []
     for index, (confidence, spread, boundary, _) in enumerate((totals_A4 / totals_A4[:, 3:]).tolist()):
         mirror = (None, None) if heads[index].site == "decoder" else mirrored.commonest(index)

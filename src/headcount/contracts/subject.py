@@ -53,7 +53,7 @@ def training_pass(model: Transformer, batches: list[Batch], plain_loss: bool = F
     in_mode(model, training=True).zero_grad()
     logits = []
     for source, target, labels_BL in batches:
-        states_BLD, real_BL = model.decode(target, model.encode(source), source), target.real_BL
+        states_BLD, real_BL = model.states(source, target), target.real_BL
         logits.append(model.logits(states_BLD)[real_BL])
         if plain_loss:
             loss = F.cross_entropy(logits[-1], labels_BL[real_BL], reduction="sum", label_smoothing=SMOOTHING)

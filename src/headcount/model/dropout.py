@@ -12,7 +12,7 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     dropped = round(rate * LEVELS)
     if rate == 0:
         return x
-    if x.device.type != "cpu" or not 0 < dropped < LEVELS:
+    if not x.is_cpu or torch.compiler.is_compiling() or not 0 < dropped < LEVELS:
         return F.dropout(x, rate)
     # Each 64-bit word decides four values. NumPy's generator is the faster, and torch's seeds it.
     words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((x.numel() + 3) // 4)

@@ -22,7 +22,8 @@ SMALL_WEIGHT = 2**17
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     autocast = torch.is_autocast_enabled("cpu") and weight.dtype != torch.float64
     dtype = torch.get_autocast_dtype("cpu") if autocast else weight.dtype
-    if not x.is_cpu or dtype not in ONEDNN_DTYPES or x.numel() * len(weight) < SMALLEST_PRODUCT:
+    eager_cpu = x.is_cpu and not torch.compiler.is_compiling()
+    if not eager_cpu or dtype not in ONEDNN_DTYPES or x.numel() * len(weight) < SMALLEST_PRODUCT:
         return F.linear(x, weight, bias)
     if autocast:
         x, weight, bias = x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)

@@ -95,7 +95,11 @@ class Transformer(nn.Module):
 
     def forward(self, source: Rows, target: Rows) -> Tensor:
         """The logits of the token after each target token."""
-        return self.logits(self.decode(target, self.encode(source), source))
+        return self.logits(self.states(source, target))
+
+    def states(self, source: Rows, target: Rows) -> Tensor:
+        """The decoder's output at each target token."""
+        return self.decode(target, self.encode(source), source)
 
     def encode(self, source: Rows) -> Tensor:
         context = Context(source, source, self.compute_dtype, positions=self.encoder.positions)

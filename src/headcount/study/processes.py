@@ -12,7 +12,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from typing import BinaryIO
 
-from headcount.data.cache import cache_folder
 from headcount.job import Job, Outcome
 from headcount.study.folders import set_up_folder
 from headcount.study.snapshot import python_path
@@ -26,7 +25,6 @@ def environment_for(job: Job, scratch: str) -> dict[str, str]:
     # Huge pages for the heap make a CPU's update about a tenth faster. glibc reads this only at start-up.
     tunables = ":".join(filter(None, ["glibc.malloc.hugetlb=1", os.getenv("GLIBC_TUNABLES")]))
     return {
-        "TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "compiled"),  # by default it is under TMPDIR
         **os.environ,
         "TMPDIR": scratch,  # a worker exits without its libraries' clean-up
         "PYTHONPATH": python_path(),

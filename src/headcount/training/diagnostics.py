@@ -72,7 +72,7 @@ class AttentionSharpness(Diagnostic):
 
         with probing(model, visit):
             for source, target, _ in self.share_of(pairs, module):
-                model.decode(target, model.encode(source), source)
+                model.states(source, target)
         over_ranks(totals)
         return {
             f"{name}/{site}": total[column] / total[2]

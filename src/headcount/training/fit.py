@@ -29,9 +29,6 @@ def fit(run: RunFolder, config: dict[str, Any], corpus: Corpus, logger: Logger) 
     steps, several = settings["max_steps"], settings["devices"] * settings["num_nodes"] > 1
     torch.manual_seed(config["seed"])
     model = build_model(config, corpus.tokenizer.vocab_size)
-    if settings["compile"]:
-        for layer in (*model.encoder.layers, *model.decoder.layers):
-            layer.compile()
     history = History(run)
     callbacks = [history, Resumable(run, history, settings["checkpoint_seconds"]), ValidationSchedule(settings)]
     callbacks += [*diagnostic_callbacks(config, corpus), *user_callbacks(config["callbacks"])]

@@ -27,6 +27,8 @@ class TranslationModule(L.LightningModule):
         self.automatic_optimization = False
         self.model, self.config = model, config
         self.schedule = factory(config["schedule"])(config["trainer"]["max_steps"])
+        # Only the loss goes through the compiled copy. It would not notice the hooks that diagnostics add.
+        self.states = torch.compile(model.states, dynamic=True) if config["trainer"]["compile"] else model.states
         self.perplexity = Perplexity()
         self.row: dict[str, Tensor | float] = {}  # the latest update's history row; callbacks may add to it
 
@@ -38,7 +40,7 @@ class TranslationModule(L.LightningModule):
 
     def loss(self, batch: Batch) -> Tensor:
         model, target = self.model, batch.target
-        states_BLD = model.decode(target, model.encode(batch.source), batch.source)
+        states_BLD = self.states(batch.source, target)
         smoothing = self.config["label_smoothing"]
         return smoothed_loss(
             states_BLD, model.embeddings.output, batch.labels_BL, target.real_BL, smoothing, model.compute_dtype
