@@ -4,9 +4,26 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from headcount.model.linear import SMALLEST_PRODUCT, linear
+from headcount.model.linear import HAS_ONEDNN, SMALLEST_PRODUCT, linear, weight_gradient
 
 
+@pytest.fixture(params=["torch", "oneDNN"])
+def float32_kernels(request, monkeypatch):
+    """Both, whichever this processor would get."""
+    if request.param == "oneDNN" and not HAS_ONEDNN:
+        pytest.skip("needs oneDNN")
+    monkeypatch.setattr("headcount.model.linear.ONEDNN_DTYPES", {torch.float32} if request.param == "oneDNN" else set())
+
+
+@pytest.mark.usefixtures("float32_kernels")
+@pytest.mark.parametrize(("inputs", "outputs"), [(64, 200), (200, 64)])
+def test_the_weight_gradient_is_the_transposed_product(inputs, outputs):
+    torch.manual_seed(0)
+    grad, x = torch.randn(300, outputs), torch.randn(300, inputs)
+    torch.testing.assert_close(weight_gradient(grad, x), (grad.double().T @ x.double()).float(), rtol=0, atol=1e-4)
+
+
+@pytest.mark.usefixtures("float32_kernels")
 @pytest.mark.parametrize(("inputs", "outputs"), [(64, 200), (200, 64)])
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("contiguous", [True, False])

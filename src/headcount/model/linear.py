@@ -1,7 +1,7 @@
 """xWᵀ + b, as fast as a CPU can. Shapes: T tokens, I inputs, O outputs.
 
-torch gives float32 products to MKL, which runs at under half speed on AMD processors, and it shares a small layer's
-weight gradient badly among threads. Here oneDNN does both.
+torch gives float32 products to MKL, which uses AVX-512 only on Intel's processors, and in bfloat16 it shares a small
+layer's weight gradient badly among threads. In those two cases oneDNN is called directly.
 """
 
 import math
@@ -11,9 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-ONEDNN_DTYPES = set()
-if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
-    ONEDNN_DTYPES = {torch.float32, torch.bfloat16} if torch.ops.mkldnn._is_mkldnn_bf16_supported() else {torch.float32}
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+ONEDNN_DTYPES = {torch.bfloat16} if HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported() else set()
+if HAS_ONEDNN and (CPU := torch.cpu.get_capabilities()).get("avx512_f") and "Intel" not in CPU["cpu_name"]:
+    ONEDNN_DTYPES.add(torch.float32)
 # Below this many multiplications, oneDNN's set-up costs more than it saves.
 SMALLEST_PRODUCT = 2**21
 SMALL_WEIGHT = 2**17
@@ -55,7 +56,7 @@ class OneDnnLinear(torch.autograd.Function):
 def weight_gradient(grad_TO: Tensor, x_TI: Tensor) -> Tensor:
     """gradᵀx."""
     (T, outputs), inputs = grad_TO.shape, x_TI.size(1)
-    if not x_TI.is_cpu or x_TI.dtype != torch.float32:
+    if not (x_TI.is_cpu and x_TI.dtype == torch.float32 and torch.float32 in ONEDNN_DTYPES):
         # Each thread sums over its own share of the tokens, which is already in its cache.
         shares = math.gcd(T, torch.get_num_threads()) if x_TI.is_cpu and outputs * inputs <= SMALL_WEIGHT else 1
         if shares > 1:
