@@ -87,7 +87,7 @@ def study(args) -> None:
 
     def eight_runs(*launcher: str) -> float:
         with tempfile.TemporaryDirectory() as out:
-            sweep = ["seed=range(1,9)", "trainer.max_steps=40", "wandb.mode=offline", f"out={out}"]
+            sweep = ["seed=range(1,9)", "trainer.max_steps=20", "wandb.mode=offline", f"out={out}"]
             return seconds([*HEADCOUNT, "train", "-m", *WORKLOAD, *NO_DECODING, *sweep, *launcher])
 
     counts = [count for count in (1, 2, 4, 8) if count <= 2 * usable_cores()]

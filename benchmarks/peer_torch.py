@@ -1,4 +1,4 @@
-"""The usual hand-written trainer: `nn.Transformer` on padded batches of similar lengths, under bf16 autocast."""
+"""The usual hand-written trainer: `nn.Transformer` on padded batches of similar lengths, with bf16 where it is fast."""
 
 import random
 import time
@@ -12,7 +12,7 @@ from torch import nn
 from headcount.config.compose import compose
 from headcount.data.prepare import prepare
 from headcount.data.tokenizer import BOS, EOS, PAD
-from headcount.hardware import best_accelerator, keep_freed_memory
+from headcount.hardware import best_accelerator, has_fast_bf16, keep_freed_memory
 from headcount.model.rows import Rows
 
 
@@ -51,7 +51,7 @@ def training_speed(overrides: list[str], steps: int) -> float:
             start = time.perf_counter()
         future = nn.Transformer.generate_square_subsequent_mask(target.size(1) - 1, device)
         masks = {"src_key_padding_mask": source == PAD, "memory_key_padding_mask": source == PAD}
-        with torch.autocast(device, torch.bfloat16):
+        with torch.autocast(device, torch.bfloat16, enabled=has_fast_bf16(device)):
             states = model(embed(source), embed(target[:, :-1]), tgt_mask=future, tgt_is_causal=True, **masks)
             logits, labels = F.linear(states, model.words.weight).flatten(0, 1), target[:, 1:].flatten()
             loss = F.cross_entropy(logits, labels, ignore_index=PAD, label_smoothing=config["label_smoothing"])
