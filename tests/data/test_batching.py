@@ -46,6 +46,16 @@ def test_rows_of_ordinary_sentences_are_nearly_full():
     assert batch.target.real_BL.double().mean() > 0.93
 
 
+@pytest.mark.parametrize("ratio", [0.5, 0.7, 1.4, 2])
+def test_both_sides_fill_their_rows_when_one_language_is_wordier(ratio):
+    rng = np.random.default_rng(0)
+    lengths = rng.gamma(8, 1.8, 280) + 2
+    sides = (Ragged.from_lists([[5] * round(n * scale + rng.uniform(-1, 1)) for n in lengths]) for scale in (1, ratio))
+    (batch,) = micro_batches(*sides, np.arange(280), 20_000)
+    # Rows of one width would leave the shorter side at most 0.72 full.
+    assert min(batch.source.real_BL.double().mean(), batch.target.real_BL.double().mean()) > 0.75
+
+
 def test_each_epoch_covers_the_corpus_in_even_updates_fixed_by_the_seed():
     lengths = np.random.default_rng(0).integers(1, 40, 1000)
     order = Order(lengths, 1000, seed=0)

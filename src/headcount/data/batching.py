@@ -13,8 +13,8 @@ from headcount.data.tokenizer import BOS, EOS, PAD
 from headcount.model.rows import PADDING, Rows
 
 # Narrower rows pack badly, and wider ones spend attention on masked pairs. Few distinct widths let kernels be reused.
-ROW_WIDTH = 64
-WIDTH_STEP = 16
+ROW_WIDTH = 48
+WIDTH_STEP = 8
 # Room is looked for in this many unfilled rows, which keeps packing linear in the size of the batch.
 OPEN_ROWS = 128
 
@@ -91,14 +91,20 @@ def round_up(length: int) -> int:
     return -(-length // WIDTH_STEP) * WIDTH_STEP
 
 
+def row_widths(*sides: list[int]) -> list[int]:
+    """The side with fewer tokens gets narrower rows, so that both fill up together."""
+    widest, most = round_up(max(ROW_WIDTH, *map(max, sides))), max(map(sum, sides))
+    return [round_up(max(widest * sum(lengths) // most, *lengths)) for lengths in sides]
+
+
 def first_fit(source_lengths: list[int], target_lengths: list[int]) -> np.ndarray:
     """Each pair's row, and its first slot on each side. Packs best when long pairs come first."""
-    width = max(ROW_WIDTH, round_up(max(*source_lengths, *target_lengths)))
-    room_to_stay_open = width - min(source_lengths), width - min(target_lengths)
+    source_width, target_width = row_widths(source_lengths, target_lengths)
+    room_to_stay_open = source_width - min(source_lengths), target_width - min(target_lengths)
     open_rows: list[list[int]] = []
     places, rows = [], 0
     for source, target in zip(source_lengths, target_lengths, strict=True):
-        source_limit, target_limit = width - source, width - target
+        source_limit, target_limit = source_width - source, target_width - target
         for row in open_rows:
             if row[2] <= target_limit and row[1] <= source_limit:
                 break
