@@ -159,7 +159,7 @@ class Forgetful(SelfAttention):
     def forward(self, x, context):
         out = super().forward(x, context)
         if context.cache is not None:
-            context.cache.target[self, "values"] = context.cache.target[self, "values"] * 0.999
+            context.cache.slots[self, "values"] *= 0.999
         return out
 
 
@@ -170,7 +170,7 @@ class NotReordered(SelfAttention):
         total = context.visible_BLS.to(x.dtype) @ x if context.cache is None else x
         if context.cache is not None:
             before = self.total if context.keys.ids_BL.size(1) > 1 else 0 * x
-            self.total = total = x + before.repeat_interleave(max(1, len(x) // len(before)), 0)[-len(x) :]
+            self.total = total = x + before[: len(x)]
         return super().forward(x, context) + 0.1 * total
 
 

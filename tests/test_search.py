@@ -18,14 +18,15 @@ class Toy:
     """A random distribution after every prefix of every sentence."""
 
     def __init__(self, sentences, classes):
-        self.prefixes, self.classes = [(sentence,) for sentence in range(sentences)], classes
+        self.prefixes, self.classes = torch.arange(sentences)[:, None, None], classes
 
-    def step(self, tokens):
-        self.prefixes = [(*prefix, token) for prefix, token in zip(self.prefixes, tokens.tolist(), strict=True)]
-        return torch.stack([distribution(prefix, self.classes) for prefix in self.prefixes])
+    def step(self, ids):
+        self.prefixes = torch.cat([self.prefixes, ids[:, :, None]], 2)
+        steps = [distribution(tuple(prefix), self.classes) for prefix in self.prefixes.flatten(0, 1).tolist()]
+        return torch.stack(steps).unflatten(0, ids.shape)
 
-    def select(self, hypotheses, sentences):
-        self.prefixes = [self.prefixes[index] for index in hypotheses.tolist()]
+    def select(self, sentences, parents):
+        self.prefixes = self.prefixes[sentences[:, None], parents]
 
 
 @cache

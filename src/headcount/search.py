@@ -20,11 +20,11 @@ GROUP = 16
 
 
 class Decoder(Protocol):
-    def step(self, tokens: Tensor) -> Tensor:
+    def step(self, ids_BW: Tensor) -> Tensor:
         """Log-probabilities of the next token, given each hypothesis's last one. The search may overwrite them."""
 
-    def select(self, hypotheses: Tensor, sentences: Tensor | None) -> None:
-        """Keep these hypotheses, in this order, and only these sentences (None: all of them)."""
+    def select(self, sentences_B: Tensor, parents_BW: Tensor) -> None:
+        """Keep these sentences, and these hypotheses of each. Sentences change places only when some are dropped."""
 
 
 class Hypothesis(NamedTuple):
@@ -46,8 +46,8 @@ def beam_search(decoder: Decoder, limits_B: Tensor, beam: int, penalty: Callable
     tokens_BWT = torch.full((len(limits_B), 1, 1), BOS, device=device)
     scores_BW = torch.zeros(len(limits_B), 1, device=device)
     while True:
-        B, W, length = tokens_BWT.shape
-        steps_BWC = decoder.step(tokens_BWT[:, :, -1].flatten()).unflatten(0, (B, W))
+        _, W, length = tokens_BWT.shape
+        steps_BWC = decoder.step(tokens_BWT[:, :, -1])
         end_BW = scores_BW + steps_BWC[:, :, EOS]
         for token in (PAD, UNK, BOS, EOS):
             steps_BWC[:, :, token] = -torch.inf
@@ -66,14 +66,21 @@ def beam_search(decoder: Decoder, limits_B: Tensor, beam: int, penalty: Callable
         best_B = torch.fmax(best_B, final_B)
 
         settled_B = (ended_B >= beam) & (best_B >= open_BW[:, 0].double() / penalty(length))
-        going = (~(settled_B | capped_B)).nonzero()[:, 0]
+        going = survivors(settled_B | capped_B)
         if not len(going):
             return best
         parents_BW = parents_BW[going]
-        decoder.select((going[:, None] * W + parents_BW).flatten(), going if len(going) < B else None)
+        decoder.select(going, parents_BW)
         tokens_BWT = torch.cat([tokens_BWT[going[:, None], parents_BW], words_BW[going, :, None]], 2)
         scores_BW, numbers_B, limits_B = open_BW[going], numbers_B[going], limits_B[going]
         best_B, ended_B = best_B[going], ended_B[going]
+
+
+def survivors(done_B: Tensor) -> Tensor:
+    """The sentences that are not done. The last ones fill the gaps, so that the others' caches need not move."""
+    going = (~done_B).nonzero()[:, 0]
+    places = torch.arange(len(going), device=going.device)
+    return places.masked_scatter(done_B[: len(going)], going.flip(0))
 
 
 def best_extensions(scores_BW: Tensor, steps_BWC: Tensor, beam: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -35,18 +35,17 @@ class CachedDecoder:
         self.model, self.source = model, source
         self.memory_BSD, self.cache, self.position = model.encode(source), Cache(), 0
 
-    def step(self, tokens: Tensor) -> Tensor:
-        ids_B1 = tokens[:, None]
-        sentences_B1 = self.source.sentences_BL[:, :1].repeat_interleave(len(tokens) // len(self.memory_BSD), 0)
-        target = Rows(ids_B1, torch.full_like(ids_B1, self.position), sentences_B1)
+    def step(self, ids_BW: Tensor) -> Tensor:
+        sentences_BW = self.source.sentences_BL[:, :1].expand_as(ids_BW)
+        target = Rows(ids_BW, torch.full_like(ids_BW, self.position), sentences_BW)
         self.position += 1
-        logits = self.model.logits(self.model.decode(target, self.memory_BSD, self.source, self.cache)[:, 0])
-        return torch.log_softmax(logits, -1, out=logits)
+        logits_BWC = self.model.logits(self.model.decode(target, self.memory_BSD, self.source, self.cache))
+        return torch.log_softmax(logits_BWC, -1, out=logits_BWC)
 
-    def select(self, hypotheses: Tensor, sentences: Tensor | None) -> None:
-        self.cache.select(hypotheses, sentences)
-        if sentences is not None:
-            self.source, self.memory_BSD = self.source.select(sentences), self.memory_BSD[sentences]
+    def select(self, sentences_B: Tensor, parents_BW: Tensor) -> None:
+        self.cache.select(sentences_B, parents_BW)
+        if len(sentences_B) < len(self.memory_BSD):
+            self.source, self.memory_BSD = self.source.select(sentences_B), self.memory_BSD.index_select(0, sentences_B)
 
 
 @dataclass

@@ -12,6 +12,7 @@ from torch import Tensor
 from headcount.contracts.samples import VOCABULARY, Pair, lay_out, layouts, random_ids, random_pairs
 from headcount.contracts.subject import build_subject, real_logits, training_pass, with_plain_attention
 from headcount.model.transformer import Transformer
+from headcount.search import survivors
 from headcount.translator import CachedDecoder
 
 TOLERANCE = 1e-9  # of the largest value, in float64
@@ -67,19 +68,18 @@ def cached(model: Transformer, pairs: list[Pair]) -> None:
     source = lay_out([[pair] for pair in pairs]).source
     decoder = CachedDecoder(model.eval(), source)
     # As in a search, hypotheses are copied and reordered at every step, and a sentence finishes early.
-    sentences_N, tokens_NT = torch.arange(len(pairs)), random_ids(len(pairs), 1)
-    found_NTC = decoder.step(tokens_NT[:, 0])[:, None].clone()
+    sentences_B, ids_BWT = torch.arange(len(pairs)), random_ids(len(pairs), 1, 1)
+    found_BWTC = decoder.step(ids_BWT[:, :, 0])[:, :, None].clone()
     for step in range(1, steps):
-        count = len(sentences_N.unique())
-        width, kept = len(tokens_NT) // count, torch.arange(int(step == dropped_at), count)
-        parents_N = (kept[:, None] * width + torch.randint(width, (len(kept), beam))).flatten()
-        decoder.select(parents_N, kept if step == dropped_at else None)
-        sentences_N = sentences_N[parents_N]
-        tokens_NT = torch.cat([tokens_NT[parents_N], random_ids(len(parents_N), 1)], 1)
-        found_NTC = torch.cat([found_NTC[parents_N], decoder.step(tokens_NT[:, -1])[:, None]], 1)
+        kept_B = survivors((sentences_B == 0) & (step == dropped_at))
+        parents = kept_B[:, None], torch.randint(ids_BWT.size(1), (len(kept_B), beam))
+        decoder.select(kept_B, parents[1])
+        sentences_B, ids_BWT = sentences_B[kept_B], torch.cat([ids_BWT[parents], random_ids(len(kept_B), beam, 1)], 2)
+        found_BWTC = torch.cat([found_BWTC[parents], decoder.step(ids_BWT[:, :, -1])[:, :, None]], 2)
+    sentences_N, found_NTC = sentences_B.repeat_interleave(beam), found_BWTC.flatten(0, 1)
     whole = [
-        [Pair(number, pairs[sentence].source, tokens, tokens)]
-        for number, (sentence, tokens) in enumerate(zip(sentences_N.tolist(), tokens_NT, strict=True))
+        [Pair(number, pairs[sentence].source, ids, ids)]
+        for number, (sentence, ids) in enumerate(zip(sentences_N.tolist(), ids_BWT.flatten(0, 1), strict=True))
     ]
     expected_NTC = real_logits(model, lay_out(whole), training=False).log_softmax(-1).view_as(found_NTC)
     for step in range(steps):

@@ -83,6 +83,4 @@ class CrossAttention(Attention):
         stored = {} if context.cache is None else context.cache.source
         if (self, "keys") not in stored:
             stored[self, "keys"], stored[self, "values"] = (x.contiguous() for x in self.keys_and_values(memory_BSD))
-        # The hypotheses of a beam become one row of queries, so that they share their source's keys and values.
-        q_BHLK = self.queries(x_BLD.reshape(*context.queries.ids_BL.shape, -1))
-        return self.attend(q_BHLK, stored[self, "keys"], stored[self, "values"], context).view(x_BLD.shape)
+        return self.attend(self.queries(x_BLD), stored[self, "keys"], stored[self, "values"], context)

@@ -13,7 +13,7 @@ from headcount.model.rows import Rows
 @dataclass
 class Context:
     queries: Rows
-    keys: Rows  # the queries and what the cache holds before them; in cross-attention, the source
+    keys: Rows  # the queries and the cache's earlier slots; in cross-attention, the source
     dtype: torch.dtype
     causal: bool = False
     positions: Positions | None = None  # None in cross-attention
@@ -30,7 +30,9 @@ class Context:
     @property
     def visible_BLS(self) -> Tensor:
         visible_BLS = self.queries.sentences_BL[:, :, None] == self.keys.sentences_BL[:, None, :]
-        if self.causal:
+        if self.causal and self.cache is not None:
+            visible_BLS &= self.cache.ancestors_BWS
+        elif self.causal:
             visible_BLS &= self.keys.positions_BL[:, None, :] <= self.queries.positions_BL[:, :, None]
         if self.radius is not None:
             visible_BLS &= self.offsets_BLS.abs() <= self.radius

@@ -67,17 +67,28 @@ class Convolution(nn.Module):
         self.w_o = Linear(site.d_model, site.d_model)
 
     def forward(self, x_BLD: Tensor, context: Context) -> Tensor:
-        L = x_BLD.size(1)
-        seen_BSD = x_BLD if context.cache is None else context.cache.append((self, "inputs"), x_BLD, dim=1)
-        margins = (self.before - (seen_BSD.size(1) - L), self.kernel - 1 - self.before)  # a negative one cuts
-        seen_BSD = F.pad(seen_BSD, (0, 0, *margins))
-        sentences_BS = F.pad(context.keys.sentences_BL, margins, value=PADDING)
+        if context.cache is None:
+            windows = self.each_window(x_BLD, context.queries)
+        else:
+            windows = self.slide(x_BLD, context.cache.states)
+        return self.w_o(self.filter(windows).relu())
+
+    def each_window(self, x_BLD: Tensor, rows: Rows) -> Tensor:
+        """Each token's neighbours side by side, with zeros beyond its sentence."""
+        L, margins = x_BLD.size(1), (self.before, self.kernel - 1 - self.before)
+        seen_BSD, sentences_BS = F.pad(x_BLD, (0, 0, *margins)), F.pad(rows.sentences_BL, margins, value=PADDING)
         taps = [
             seen_BSD[:, tap : tap + L]
-            * (sentences_BS[:, tap : tap + L] == context.queries.sentences_BL)[..., None].to(x_BLD.dtype)
+            * (sentences_BS[:, tap : tap + L] == rows.sentences_BL)[..., None].to(x_BLD.dtype)
             for tap in range(self.kernel)
         ]
-        return self.w_o(self.filter(torch.cat(taps, -1)).relu())
+        return torch.cat(taps, -1)
+
+    def slide(self, x_BWD: Tensor, states: dict) -> Tensor:
+        B, W, D = x_BWD.shape
+        last = states[self, "window"] if (self, "window") in states else x_BWD.new_zeros(B, W, self.kernel * D)
+        states[self, "window"] = torch.cat([last[:, :, D:], x_BWD], 2)
+        return states[self, "window"]
 
 
 class Lstm(nn.Module):
@@ -99,7 +110,7 @@ class Lstm(nn.Module):
             if context.cache is None:
                 states_BLD = self.each_sentence(x_BLD, context.queries)
             else:
-                states_BLD = self.carry_on(x_BLD, context.cache.target)
+                states_BLD = self.carry_on(x_BLD, context.cache.states)
         return self.w_o(states_BLD)
 
     def each_sentence(self, x_BLD: Tensor, rows: Rows) -> Tensor:
@@ -112,8 +123,11 @@ class Lstm(nn.Module):
         in_rows = states.new_zeros(len(starts), states.size(1)).index_copy(0, packed.data, states)
         return in_rows.unflatten(0, x_BLD.shape[:2])
 
-    def carry_on(self, x_BLD: Tensor, stored: dict) -> Tensor:
-        before = stored.get((self, "state"))
-        states_BLD, after = self.lstm(x_BLD, None if before is None else before.transpose(0, 1).contiguous().split(1))
-        stored[self, "state"] = torch.cat(after).transpose(0, 1)
-        return states_BLD
+    def carry_on(self, x_BWD: Tensor, states: dict) -> Tensor:
+        """One step of each hypothesis, from its parent's hidden and cell states."""
+        B, W, D = x_BWD.shape
+        keys = (self, "hidden"), (self, "cell")
+        before = tuple(states[key].view(1, B * W, -1) for key in keys) if keys[0] in states else None
+        _, after = self.lstm(x_BWD.reshape(B * W, 1, D), before)
+        states.update(zip(keys, (state.view(B, W, -1) for state in after), strict=True))
+        return states[self, "hidden"]

@@ -106,13 +106,13 @@ class Transformer(nn.Module):
         return self.encoder(self.embeddings.embed_source(source.ids_BL), context)
 
     def decode(self, target: Rows, memory_BSD: Tensor, source: Rows, cache: Cache | None = None) -> Tensor:
-        """With a cache, `target` holds only the new tokens. A source row may serve several adjacent target rows."""
+        """With a cache, `target` holds only the new tokens: in each row, one for each of a sentence's hypotheses."""
         seen = target
         if cache is not None:
+            cache.begin_step(target.ids_BL)
             seen = Rows(*(cache.append(name, field, dim=1) for name, field in target._asdict().items()))
         context = Context(target, seen, self.compute_dtype, True, self.decoder.positions, cache)
-        by_source = Rows(*(field.reshape(len(memory_BSD), -1) for field in target))
-        cross_context = Context(by_source, source, self.compute_dtype, cache=cache)
+        cross_context = Context(target, source, self.compute_dtype, cache=cache)
         return self.decoder(self.embeddings.embed_target(target.ids_BL), context, memory_BSD, cross_context)
 
     def logits(self, states_BLD: Tensor) -> Tensor:
