@@ -129,8 +129,9 @@ class MultiheadAttention(nn.MultiheadAttention):
                 raise AssertionError("a nested tensor needs batch_first self-attention without masks")
             return self.forward_nested(query, need_weights, average_attn_weights)
         unmasked = key_padding_mask is None and attn_mask is None and not is_causal
-        if unmasked and self.batch_first and not (self.training or torch.is_grad_enabled()) and self.adds_nothing():
-            # torch has a single kernel for this case, and without a mask it cannot give NaN.
+        inference = not (self.training or torch.is_grad_enabled())
+        if unmasked and inference and (self.batch_first or query.numel() <= FEW_VALUES) and self.adds_nothing():
+            # torch makes fewer calls here, only one with batch_first, and without a mask it cannot give NaN.
             return super().forward(query, key, value, None, need_weights, None, average_attn_weights)
         check_inputs(query, key, value, (self.embed_dim, self.kdim, self.vdim), self.batch_first)
         batched = query.dim() == 3
@@ -148,11 +149,17 @@ class MultiheadAttention(nn.MultiheadAttention):
 
         score, rate, weights = self.score, self.dropout if self.training else 0.0, None
         if need_weights:
-            weights = weigh(score.visible_logits(q_BHLK, k_BHSK, bias_BHLS), bias_BHLS)
+            if type(score) is ScaledDot:
+                # `@` takes five more calls than `bmm`, which shows on a short input.
+                logits = torch.bmm(q_BHLK.flatten(0, 1) * score.scale, k_BHSK.flatten(0, 1).mT)
+                logits_BHLS = logits.view(*q_BHLK.shape[:3], k_BHSK.size(2))
+            else:
+                logits_BHLS = score.visible_logits(q_BHLK, k_BHSK, bias_BHLS)
+            weights = weigh(logits_BHLS, bias_BHLS)
             if rate:
                 weights = (F.dropout if weights.numel() <= FEW_VALUES else drop)(weights, rate)
             weights = weights if sighted_BHL1 is None else weights * sighted_BHL1
-            heads_BHLV = weights @ v_BHSV
+            heads_BHLV = torch.bmm(weights.flatten(0, 1), v_BHSV.flatten(0, 1)).view(q_BHLK.shape)
             weights = weights.mean(1) if average_attn_weights else weights
         else:
             # The fused kernel is one call, and skips the masked half of a causal square.
@@ -183,9 +190,9 @@ class MultiheadAttention(nn.MultiheadAttention):
             inputs, parts = [query, key, value], [1, 1, 1]
         sizes = [part * self.num_heads * self.head_dim for part in parts]
         weights = (
-            (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight) if weight is None else weight.split(sizes)
+            (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight) if weight is None else weight.split_with_sizes(sizes)
         )
-        biases = [None] * len(parts) if bias is None else bias.split(sizes)
+        biases = [None] * len(parts) if bias is None else bias.split_with_sizes(sizes)
         return sum(map(self.heads_of, inputs, weights, biases, parts), ())
 
     def heads_of(self, x: Tensor, weight: Tensor, bias: Tensor | None, parts: int) -> tuple[Tensor, ...]:
