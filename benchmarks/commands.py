@@ -32,6 +32,16 @@ def seconds(command: list, **options) -> float:
     return time.perf_counter() - start
 
 
+def show_cost(label: str, command: list, **options) -> None:
+    start = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(list(map(str, command)), **options).pid, 0)
+    if status:
+        sys.exit(f"{label} failed")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    print(f"{label}: {wall:.1f} s wall, {cpu:.1f} s CPU, {peak / 1e9:.2f} GB peak resident", flush=True)
+
+
 def speed_of(folder: Path) -> float:
     """Real target tokens a second over whole updates, after warm-up."""
     history = RunFolder(folder).read_history()
@@ -47,9 +57,14 @@ def training_speed(overrides: list[str], steps: int) -> float:
         return speed_of(folder)
 
 
-def ntrex() -> list[str]:
+def ntrex_files() -> list[Path]:
     folder = Path(os.environ.get("HEADCOUNT_DATA", ".")).resolve() / "ntrex"
     files = [folder / "newstest2019-src.eng.txt", folder / "newstest2019-ref.deu.txt"]
     if not all(file.exists() for file in files):
         sys.exit(f"Put {files[0].name} and {files[1].name} from MicrosoftTranslator/NTREX in {folder}")
-    return ["data=files", f"data.train=[{files[0]},{files[1]}]", "data.held_out=10"]
+    return files
+
+
+def ntrex() -> list[str]:
+    source, target = ntrex_files()
+    return ["data=files", f"data.train=[{source},{target}]", "data.held_out=10"]

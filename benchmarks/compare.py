@@ -17,7 +17,7 @@ from commands import HEADCOUNT, NO_DECODING, WORKLOAD, ntrex, run, seconds, trai
 
 import headcount
 from headcount.cores import usable_cores
-from headcount.hardware import has_fast_bf16, keep_freed_memory
+from headcount.hardware import best_accelerator, has_fast_bf16, keep_freed_memory
 from headcount.model.residual import PreNorm
 from headcount.runs import RunFolder
 from headcount.storage import read_json
@@ -55,6 +55,11 @@ def against_eole(args, title: str, overrides: list[str], steps: int, bf16: bool)
     show_training(args, f"{title} in {'bf16' if bf16 else 'fp32'}", ours, "eole", theirs)
 
 
+def sweep_seconds(out: str, steps: int, *launcher: str) -> float:
+    sweep = ["seed=range(1,9)", f"trainer.max_steps={steps}", "wandb.mode=offline", f"out={out}"]
+    return seconds([*HEADCOUNT, "train", "-m", *WORKLOAD, *NO_DECODING, *sweep, *launcher])
+
+
 def tiny(args) -> None:
     against_eole(args, "tiny on Multi30k", WORKLOAD, 50, has_fast_bf16("cpu"))
 
@@ -74,6 +79,20 @@ def torch(args) -> None:
     show_training(args, f"{args.model} on Multi30k", ours, "nn.Transformer", theirs)
 
 
+def torch_study(args) -> None:
+    """A study of eight `tiny` runs from start to report, against the bare loop's speed with one run at a time."""
+    steps = 2000 if best_accelerator() == "cuda" else 40
+
+    def eight_runs() -> float:
+        with tempfile.TemporaryDirectory() as out:
+            taken = sweep_seconds(out, steps)
+            runs = [RunFolder(result.parent) for result in Path(out).glob("*/result.json")]
+            return sum(folder.read_history()[-1]["tokens"] for folder in runs) / taken
+
+    theirs = partial(peer_torch.training_speed, WORKLOAD, steps)
+    show_training(args, "a study of tiny on Multi30k", eight_runs, "nn.Transformer", theirs)
+
+
 def variants(args) -> None:
     measures = [partial(training_speed, [*WORKLOAD, *variant], 15) for variant in ([], *([v] for v in VARIANTS))]
     baseline, *speeds = in_turn(args.repeats, *measures)
@@ -87,8 +106,7 @@ def study(args) -> None:
 
     def eight_runs(*launcher: str) -> float:
         with tempfile.TemporaryDirectory() as out:
-            sweep = ["seed=range(1,9)", "trainer.max_steps=20", "wandb.mode=offline", f"out={out}"]
-            return seconds([*HEADCOUNT, "train", "-m", *WORKLOAD, *NO_DECODING, *sweep, *launcher])
+            return sweep_seconds(out, 20, *launcher)
 
     counts = [count for count in (1, 2, 4, 8) if count <= 2 * usable_cores()]
     by_hand = [partial(eight_runs, f"launcher.runs_at_once={count}") for count in counts]
@@ -143,7 +161,7 @@ def startup(args) -> None:
     print(", ".join(f"{name} {taken:.2f} s" for name, taken in zip(commands, times, strict=True)))
 
 
-WORKS = {work.__name__: work for work in (tiny, fp32, base, torch, variants, study, decode, startup)}
+WORKS = {work.__name__: work for work in (tiny, fp32, base, torch, torch_study, variants, study, decode, startup)}
 
 
 def main() -> None:

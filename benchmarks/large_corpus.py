@@ -12,10 +12,10 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
+from commands import show_cost
 
 WORDS_A_SENTENCE = 25
 BATCH = 20_000
@@ -74,15 +74,8 @@ def write_corpus(folder: Path, pairs: int) -> None:
 
 
 def measure(label: str, config: dict, cache: Path) -> None:
-    start = time.perf_counter()
     command = [sys.executable, "-c", PREPARE, json.dumps(config)]
-    process = subprocess.Popen(command, env=os.environ | {"HEADCOUNT_CACHE": str(cache)})
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{label} failed")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    print(f"{label}: {wall:.1f} s wall, {cpu:.1f} s CPU, {peak / 1e9:.2f} GB peak resident", flush=True)
+    show_cost(label, command, env=os.environ | {"HEADCOUNT_CACHE": str(cache)})
 
 
 def main() -> None:
