@@ -64,6 +64,7 @@ def test_piped_output_has_whole_rows_and_ends_with_the_page(awkward, awkward_nam
     lines = capsys.readouterr().out.splitlines()
     for name in awkward_names:
         assert any(line.startswith(name) and line.count("±") == 4 for line in lines)
+    assert "entropy at the end of training, mean ± SD over seeds" in lines
     assert awkward.findings.answer in lines
     assert lines[-1] == f"Report: {awkward.page}"
 

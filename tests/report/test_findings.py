@@ -8,7 +8,7 @@ from scipy import stats
 
 from headcount import results
 from headcount.errors import UserError
-from headcount.report import frame, tables
+from headcount.report import diagnostics, frame, tables
 from headcount.report.findings import analyse, read_study
 from headcount.report.measures import BLEU, PERPLEXITY
 
@@ -146,9 +146,21 @@ def test_confounds(find, arm, change, said):
 
 def test_diagnostics_give_final_values(find, arm):
     findings = find([arm("a")], seeds=[1], diagnostics=["entropy/encoder", "entropy/cross", "logit_variance"])
-    entropy, variance = tables.diagnostics(findings.study)
+    (entropy,), (variance,) = diagnostics.tables(findings.study)
     assert (entropy.header, variance.header) == (["Arm", "encoder", "cross"], ["Arm", "logit_variance"])
     assert [float(cell) for cell in entropy.rows[0][1:]] == pytest.approx([1, 2], rel=0.05)
+
+
+def test_diagnostics_are_compared_with_welchs_interval(find, arm):
+    study = find([arm("a"), arm("b"), arm("c"), arm("d")], diagnostics=["entropy/cross"]).study
+    values = [[2.0, 2.3, 2.1], [1.0, 1.9, 1.2], [1.0, np.inf, 1.0], [1.0]]
+    for each, finals in zip(study.arms, values, strict=True):
+        del each.runs[len(finals) :]
+        for run, value in zip(each.runs, finals, strict=True):
+            run.diagnostics["diagnostics/entropy/cross"] = value
+    low, high = stats.ttest_ind(values[1], values[0], equal_var=False).confidence_interval()
+    ((_, gaps),) = diagnostics.tables(study)
+    assert gaps.rows == [["b", f"-0.767 [{low:+.3g}, {high:+.3g}]"], ["c", "–"], ["d", "–"]]
 
 
 def test_published_figures_stand_in_their_own_column(find, arm):

@@ -53,10 +53,9 @@ def test_an_export_regenerates_the_report_without_the_runs(write_study, arm, exp
     dispatch(["report", "experiments/heads"])
 
     assert Path("runs/reports/heads/report.json").read_bytes() == numbers
-    assert (
-        Path("runs/reports/heads/figures/scores.png").read_bytes()
-        == (experiments / "heads/results/figure.png").read_bytes()
-    )
+    for drawn, exported in (("scores", "figure"), ("diagnostics-1", "diagnostics-1")):
+        picture = Path(f"runs/reports/heads/figures/{drawn}.png").read_bytes()
+        assert picture == (experiments / f"heads/results/{exported}.png").read_bytes()
     assert results("experiments/heads").equals(table)
     assert {path: path.stat().st_mtime_ns for path in experiments.rglob("*")} == before
     assert_regenerates(experiments / "heads")

@@ -190,7 +190,9 @@ class MultiheadAttention(nn.MultiheadAttention):
             inputs, parts = [query, key, value], [1, 1, 1]
         sizes = [part * self.num_heads * self.head_dim for part in parts]
         weights = (
-            (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight) if weight is None else weight.split_with_sizes(sizes)
+            (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)
+            if weight is None
+            else weight.split_with_sizes(sizes)
         )
         biases = [None] * len(parts) if bias is None else bias.split_with_sizes(sizes)
         return sum(map(self.heads_of, inputs, weights, biases, parts), ())

@@ -80,4 +80,7 @@ def export(report: Report, destination: Path) -> Path:
     # From the exported study and not the original, so that no path can reach this file either.
     write_json(results / NUMBERS, frame.numbers(analyse(shipped.read(destination))))
     write_bytes(results / "figure.png", report.pictures[0].png.read_bytes())
+    for picture in report.pictures:
+        if picture.is_diagnostic:
+            write_bytes(results / picture.png.name, picture.png.read_bytes())
     return results

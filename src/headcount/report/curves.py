@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
-from headcount.report import measures, style, tables, wording
+from headcount.report import measures, style, wording
 from headcount.report.boards import Board
+from headcount.report.diagnostics import families
 from headcount.report.measures import PERPLEXITY
 from headcount.report.plotting import Album, label, legend, legend_height, look
 from headcount.report.records import DIAGNOSTICS, Arm, Study
@@ -116,7 +117,7 @@ def learning(album: Album, study: Study, main: Board) -> None:
 
 
 def diagnostics(album: Album, study: Study) -> None:
-    for number, (family, members) in enumerate(tables.diagnostic_families(study).items(), 1):
+    for number, (family, members) in enumerate(families(study).items(), 1):
         panels = [
             Panel(family, partial(_history, study, key, study.arms), member * (member != family))
             for member, key in members.items()

@@ -7,7 +7,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from headcount.report import boards, tables
+from headcount.report import boards, diagnostics
 from headcount.report.boards import Board, Entry
 from headcount.report.findings import Findings, read_study
 from headcount.report.measures import METRICS, Metric
@@ -76,10 +76,10 @@ def _summary(board: Board, entry: Entry, metric: Metric) -> Row:
 def numbers(findings: Findings) -> Row:
     """The JSON form. It holds no corpus text, so it is also what shipped results commit."""
     study = findings.study
-    keys = [key for members in tables.diagnostic_families(study).values() for key in members.values()]
+    keys = [key for members in diagnostics.families(study).values() for key in members.values()]
     arms = [
         {"arm": arm.name, **arm.costs}
-        | {key: float(values.mean()) for key in keys if len(values := tables.final_values(arm, key))}
+        | {key: float(values.mean()) for key in keys if len(values := diagnostics.final_values(arm, key))}
         for arm in study.arms
     ]
     return {

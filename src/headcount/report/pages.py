@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from headcount.report import appendix, tables
+from headcount.report import appendix, diagnostics, tables
 from headcount.report.examples import examples
 from headcount.report.findings import Findings
 from headcount.report.measures import METRICS
@@ -50,7 +50,7 @@ def render(findings: Findings, pictures: list[Picture]) -> dict[str, str]:
         ],
         "pictures": [picture for picture in pictures if not picture.is_diagnostic],
         "diagnostic_pictures": [picture for picture in pictures if picture.is_diagnostic],
-        "diagnostics": tables.diagnostics(study),
+        "diagnostics": diagnostics.tables(study),
         "examples": examples(findings.boards[0]),
         "examples_note": EXAMPLES_NOTE,
         "facts": appendix.facts(findings),

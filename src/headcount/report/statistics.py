@@ -115,6 +115,11 @@ def difference(arm: Sample, baseline: Sample, sentences: int, paired: bool = Fal
     return Difference(estimate, paired, Noise(variances, seeds, sentence_variance, sentences))
 
 
+def seed_margin(arm: np.ndarray, baseline: np.ndarray) -> float:
+    """Half of Welch's interval, for values that have no sentences to resample."""
+    return Noise((arm.var(ddof=1), baseline.var(ddof=1)), (len(arm), len(baseline)), 0, 0).margin()
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     order = np.argsort(p_values)
     corrected = np.empty(len(order))

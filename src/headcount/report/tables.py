@@ -1,6 +1,5 @@
 """The report's tables as plain text cells. Each form only has to escape and lay them out."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ import numpy as np
 from headcount.report import boards, wording
 from headcount.report.boards import Board, Comparison, Entry
 from headcount.report.measures import BLEU, METRICS, PERPLEXITY, Metric
-from headcount.report.records import DIAGNOSTICS, VALIDATION, Arm, Study
+from headcount.report.records import VALIDATION, Arm, Study
 from headcount.report.statistics import MAX_SEEDS
 from headcount.report.wording import ABSENT, amount, change, names
 
@@ -158,32 +157,3 @@ def _comparability(ours: Entry, theirs: Entry) -> str:
     # A run's id is the hash of its training settings and data.
     ids = {run.seed: run.id for run in theirs.runs}
     return "yes; trained differently" if any(ids.get(run.seed, run.id) != run.id for run in ours.runs) else "yes"
-
-
-def diagnostic_families(study: Study) -> dict[str, dict[str, str]]:
-    """History keys by their first name, then by the rest: diagnostics/entropy/encoder is under entropy, encoder."""
-    families: dict[str, dict[str, str]] = defaultdict(dict)
-    for arm in study.arms:
-        for run in arm.runs:
-            for key in run.diagnostics:
-                family, _, member = key.removeprefix(DIAGNOSTICS).partition("/")
-                families[family][member or family] = key
-    return families
-
-
-def final_values(arm: Arm, key: str) -> np.ndarray:
-    return np.array([run.diagnostics[key] for run in arm.done if key in run.diagnostics])
-
-
-def diagnostics(study: Study) -> list[Table]:
-    return [
-        _table(
-            f"{family} at the end of training, mean ± SD over seeds",
-            {"Arm": [arm.name for arm in study.arms]}
-            | {
-                member: [wording.mean_sd(final_values(arm, key), ".3g") for arm in study.arms]
-                for member, key in members.items()
-            },
-        )
-        for family, members in diagnostic_families(study).items()
-    ]
