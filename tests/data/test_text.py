@@ -58,7 +58,7 @@ def test_a_bad_byte_is_found_on_its_line_far_into_a_file(tmp_path):
         (b"abc\n", "utf-16", "line 1 is not utf-16"),
         (b"a\n", "klingon", "not a text encoding"),
         (b"a\n", "base64", "not a text encoding"),
-        (gzip.compress(b"some text\n" * 99)[:-9], "utf-8", "incomplete gzip"),
+        (gzip.compress(b"some text\n" * 99, mtime=0)[:-9], "utf-8", "incomplete gzip"),
     ],
 )
 def test_unreadable_text_is_refused(tmp_path, content, encoding, message):
