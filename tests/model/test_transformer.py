@@ -15,7 +15,7 @@ from headcount.model.cost import count_parameters, flops_per_token
 from headcount.model.loss import smoothed_loss
 from headcount.model.rows import Rows
 
-WIDTH, HEADS, INNER, LAYERS, WORDS = 16, 4, 24, 2, 30
+WIDTH, INNER, LAYERS, WORDS = 64, 24, 2, 30
 
 
 @pytest.fixture
@@ -26,13 +26,13 @@ def float64():
 
 
 class TorchTransformer(nn.Module):
-    def __init__(self, pre_norm):
+    def __init__(self, pre_norm, heads):
         super().__init__()
         settings = {"dropout": 0.0, "batch_first": True, "norm_first": pre_norm}
         final = [nn.LayerNorm(WIDTH) if pre_norm else None for _ in range(2)]
-        layer = nn.TransformerEncoderLayer(WIDTH, HEADS, INNER, **settings)
+        layer = nn.TransformerEncoderLayer(WIDTH, heads, INNER, **settings)
         self.encoder = nn.TransformerEncoder(layer, LAYERS, final[0], enable_nested_tensor=False)
-        layer = nn.TransformerDecoderLayer(WIDTH, HEADS, INNER, **settings)
+        layer = nn.TransformerDecoderLayer(WIDTH, heads, INNER, **settings)
         self.decoder = nn.TransformerDecoder(layer, LAYERS, final[1])
         self.table = nn.Parameter(torch.empty(WORDS, WIDTH))
 
@@ -72,14 +72,15 @@ def in_torch_layout(ours):
     return theirs
 
 
+@pytest.mark.parametrize("heads", [1, 4, 32])
 @pytest.mark.parametrize("norm", ["post", "pre"])
-def test_logits_and_gradients_match_torch_nn(norm, float64):
+def test_logits_and_gradients_match_torch_nn(norm, heads, float64):
     torch.manual_seed(0)
-    shape = {"d_model": WIDTH, "heads": HEADS, "d_ff": INNER, "layers": LAYERS, "dropout": 0}
+    shape = {"d_model": WIDTH, "heads": heads, "d_ff": INNER, "layers": LAYERS, "dropout": 0}
     model = build_model(compose([f"norm={norm}", *(f"model.{key}={value}" for key, value in shape.items())]), WORDS)
     for parameter in model.parameters():  # so that biases and gains are not at their neutral values
         parameter.data += 0.2 * torch.randn_like(parameter)
-    oracle = TorchTransformer(norm == "pre")
+    oracle = TorchTransformer(norm == "pre", heads)
     oracle.load_state_dict(in_torch_layout(model.state_dict()))
     rng = np.random.default_rng(0)
     sources, targets = ([rng.integers(4, WORDS, rng.integers(1, 25)).tolist() for _ in range(12)] for _ in range(2))
