@@ -75,7 +75,8 @@ def base(args) -> None:
 def torch(args) -> None:
     """On the GPU if there is one."""
     overrides = [*WORKLOAD, f"model={args.model}"]
-    ours, theirs = (partial(speed, overrides, 30) for speed in (training_speed, peer_torch.training_speed))
+    steps = 200 if best_accelerator() == "cuda" else 30
+    ours, theirs = (partial(speed, overrides, steps) for speed in (training_speed, peer_torch.training_speed))
     show_training(args, f"{args.model} on Multi30k", ours, "nn.Transformer", theirs)
 
 
@@ -89,7 +90,7 @@ def torch_study(args) -> None:
             runs = [RunFolder(result.parent) for result in Path(out).glob("*/result.json")]
             return sum(folder.read_history()[-1]["tokens"] for folder in runs) / taken
 
-    theirs = partial(peer_torch.training_speed, WORKLOAD, steps)
+    theirs = partial(peer_torch.training_speed, WORKLOAD, min(steps, 200))
     show_training(args, "a study of tiny on Multi30k", eight_runs, "nn.Transformer", theirs)
 
 

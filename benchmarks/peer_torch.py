@@ -27,6 +27,7 @@ def padded_batches(corpus, batch_tokens: int):
 
 def training_speed(overrides: list[str], steps: int) -> float:
     keep_freed_memory()
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it would stop to make a plan for each new shape
     config, device = compose(overrides), best_accelerator()
     shape, corpus = config["model"], prepare(config["data"])
     width, layers = shape["d_model"], shape["layers"]

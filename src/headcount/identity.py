@@ -12,6 +12,7 @@ from typing import Any
 
 from headcount.config.variants import locate, outside_targets
 from headcount.data.corpus import EvalSet
+from headcount.runs import MACHINE_SETTINGS
 from headcount.storage import digest
 
 PACKAGE = Path(__file__).resolve().parent
@@ -20,7 +21,8 @@ TRAINING_CODE = (
     "model/*.py",
     "assembly.py",
     "data/batching.py",
-    *(f"training/{name}.py" for name in ("module", "datamodule", "optimizers", "schedules", "averaging", "fit")),
+    *(f"training/{name}.py" for name in ("module", "graphs", "backward", "datamodule", "fit")),
+    *(f"training/{name}.py" for name in ("optimizers", "schedules", "averaging")),
 )
 NOT_TRAINING_CODE = ("multihead.py", "multihead_masks.py")
 EVALUATION_CODE = ("search.py", "translator.py", "metrics.py", "evaluation.py")
@@ -30,10 +32,7 @@ EVALUATION_CODE = ("search.py", "translator.py", "metrics.py", "evaluation.py")
 NOT_IDENTITY = {
     "": ("data", "attention", "search", "wandb", "launcher", "out"),
     "model": ("heads", "kv_heads", "d_k", "d_v"),
-    "trainer": (
-        *("max_epochs", "accelerator", "devices", "num_nodes", "threads"),
-        *("micro_batch_tokens", "checkpoint_seconds", "compile"),
-    ),
+    "trainer": ("max_epochs", *MACHINE_SETTINGS),
 }
 
 

@@ -11,6 +11,12 @@ from typing import Any, BinaryIO
 from headcount.errors import UserError
 from headcount.storage import read_json, write_json
 
+# The `trainer` settings that say where and how fast a run goes.
+MACHINE_SETTINGS = (
+    *("accelerator", "devices", "num_nodes", "threads"),
+    *("micro_batch_tokens", "checkpoint_seconds", "compile"),
+)
+
 
 @dataclass(frozen=True)
 class RunFolder:

@@ -170,6 +170,16 @@ def test_additive_scores_in_chunks(monkeypatch):
     check_self_attention(built("attention=additive", "model.kv_heads=1"), logits_for)
 
 
+def test_a_gpus_additive_chunks_have_the_formulas_logits_and_gradients(monkeypatch):
+    score, q, k = Additive(3, 4).double(), torch.randn(2, 3, 7, 4).double(), torch.randn(2, 3, 5, 4).double()
+    monkeypatch.setitem(additive.CHUNK_VALUES, "cuda", 2 * k.numel())
+    inputs, pull = (q.requires_grad_(), k.requires_grad_(), score.v_HK), torch.randn(2, 3, 7, 5).double()
+    expected = (torch.tanh(q[:, :, :, None] + k[:, :, None]) * score.v_HK[:, None, None]).sum(-1)
+    found = additive.logits_in_chunks(score, q, k)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(logits, inputs, pull) for logits in (found, expected)))
+
+
 def test_additive_attention_does_not_keep_its_hidden_layer():
     def kept_bytes(work):
         sizes = {}
@@ -186,6 +196,7 @@ def test_additive_attention_does_not_keep_its_hidden_layer():
     hidden_layer = 8 * 100 * 100 * 64 * 4
     assert kept_bytes(lambda: score(q, k)) >= hidden_layer
     assert kept_bytes(lambda: score.attend(q, k, v, None, 0.0)) < hidden_layer / 10
+    assert kept_bytes(lambda: additive.logits_in_chunks(score, q, k)) < hidden_layer / 10
 
 
 def test_a_subclass_of_additive_keeps_its_own_logits():

@@ -4,30 +4,11 @@ import lightning as L
 import pytest
 import safetensors.torch
 import torch
-from lightning.pytorch.loggers.logger import DummyLogger
 
-from headcount.data.corpus import Corpus
 from headcount.model.dropout import Dropout
-from headcount.study.plan import make_plan
-from headcount.study.spec import from_command_line
-from headcount.training import fit as fitting
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SAMPLE = 50_000
-
-
-@pytest.fixture
-def fit(quick, tmp_path, monkeypatch):
-    """Trains in this process with one extra callback, and gives the run's folder."""
-
-    def train(callback, *overrides):
-        (job,) = make_plan(from_command_line([*quick, f"out={tmp_path}", *overrides], multirun=False)).jobs
-        job.run.path.mkdir()
-        monkeypatch.setattr(fitting, "user_callbacks", lambda _: [callback])
-        fitting.fit(job.run, job.config, Corpus.open(job.corpus), DummyLogger())
-        return job.run
-
-    return train
 
 
 def test_dropout_is_independent_across_layers_steps_and_micro_batches(fit):

@@ -1,18 +1,26 @@
 """Additive logits in bounded memory.
 
-The formula has a hidden layer for every pair of a query and a key. Here only the pairs that the mask leaves are
-scored, a chunk at a time, and the backward pass computes each chunk again instead of storing it.
-It uses tanh(x) = 2σ(2x) − 1, because a CPU computes the sigmoid σ several times faster.
+The formula has a hidden layer for every pair of a query and a key. Here pairs are scored a chunk at a time, and the
+backward pass computes each chunk again instead of storing it. A CPU scores only the pairs that the mask leaves, and
+uses tanh(x) = 2σ(2x) − 1, because it computes the sigmoid σ several times faster.
 Shapes: P pairs, N queries, M keys, E = heads × d_k.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
-CHUNK_VALUES = {"cpu": 2**18, "cuda": 2**24}
+CHUNK_VALUES = {"cpu": 2**18, "cuda": 2**25}
+
+
+def logits_in_chunks(formula: Callable[[Tensor, Tensor], Tensor], q_BHLK: Tensor, k_BHSK: Tensor) -> Tensor:
+    """Every pair, for a GPU, where listing the visible ones would make Python wait."""
+    chunks = q_BHLK.contiguous().split(max(1, CHUNK_VALUES["cuda"] // k_BHSK.numel()), 2)
+    k_BHSK = k_BHSK.contiguous()
+    return torch.cat([checkpoint(formula, q, k_BHSK, use_reentrant=False, preserve_rng_state=False) for q in chunks], 2)
 
 
 def visible_additive_logits(q_BHLK: Tensor, k_BHSK: Tensor, v_HK: Tensor, bias_BHLS: Tensor | None) -> Tensor:
@@ -32,7 +40,7 @@ def visible_additive_logits(q_BHLK: Tensor, k_BHSK: Tensor, v_HK: Tensor, bias_B
 def sigmoid_chunks(q_NE: Tensor, k_ME: Tensor, query_P: Tensor, key_P: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """σ(2(q + k)), never in bfloat16, which would lose a small tanh beside the half."""
     q_NE, k_ME = (2 * x.to(torch.promote_types(x.dtype, torch.float32)) for x in (q_NE, k_ME))
-    pairs = max(1, CHUNK_VALUES.get(q_NE.device.type, CHUNK_VALUES["cpu"]) // q_NE.size(1))
+    pairs = max(1, CHUNK_VALUES["cpu"] // q_NE.size(1))
     for start in range(0, len(query_P), pairs):
         chunk = slice(start, start + pairs)
         yield chunk, q_NE.index_select(0, query_P[chunk]).add_(k_ME.index_select(0, key_P[chunk])).sigmoid_()

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from headcount.model.additive import visible_additive_logits
+from headcount.model.additive import logits_in_chunks, visible_additive_logits
 from headcount.model.dropout import dropout
 
 # On a CPU, two batched products and a softmax train faster than the fused kernel until the logits outgrow the cache.
@@ -49,6 +49,8 @@ class Dot(Score):
 
     def attend(self, q_BHLK: Tensor, k_BHSK: Tensor, v_BHSV: Tensor, bias_BHLS: Tensor | None, rate: float) -> Tensor:
         fused_is_slower = q_BHLK.is_cpu and (rate > 0 or (q_BHLK.requires_grad and k_BHSK.size(2) < FUSED_CPU_KEYS))
+        # A GPU has no fused kernel for such heads, and torch falls back to float32.
+        fused_is_slower |= q_BHLK.is_cuda and q_BHLK.size(3) % 8 > 0
         # The fused kernel knows nothing of a subclass's own logits.
         if fused_is_slower or type(self).forward is not Dot.forward:
             return super().attend(q_BHLK, k_BHSK, v_BHSV, bias_BHLS, rate)
@@ -72,9 +74,11 @@ class Additive(Score):
 
     def forward(self, q_BHLK: Tensor, k_BHSK: Tensor) -> Tensor:
         hidden_BHLSK = torch.tanh(q_BHLK[:, :, :, None] + k_BHSK[:, :, None])
-        return torch.einsum("bhlsk,hk->bhls", hidden_BHLSK, self.v_HK)
+        return (hidden_BHLSK.flatten(2, 3) @ self.v_HK[:, :, None]).view(hidden_BHLSK.shape[:-1])
 
     def visible_logits(self, q_BHLK: Tensor, k_BHSK: Tensor, bias_BHLS: Tensor | None) -> Tensor:
         if type(self).forward is not Additive.forward:
             return self(q_BHLK, k_BHSK)
+        if not q_BHLK.is_cpu:
+            return logits_in_chunks(self, q_BHLK, k_BHSK)
         return visible_additive_logits(q_BHLK, k_BHSK, self.v_HK, bias_BHLS)

@@ -28,6 +28,7 @@ def fit(run: RunFolder, config: dict[str, Any], corpus: Corpus, logger: Logger) 
     settings = config["trainer"]
     steps, several = settings["max_steps"], settings["devices"] * settings["num_nodes"] > 1
     torch.manual_seed(config["seed"])
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it would stop to make a plan for each new shape
     model = build_model(config, corpus.tokenizer.vocab_size)
     history = History(run)
     callbacks = [history, Resumable(run, history, settings["checkpoint_seconds"]), ValidationSchedule(settings)]

@@ -17,6 +17,7 @@ from headcount.metrics import Perplexity
 from headcount.model.loss import smoothed_loss
 from headcount.model.transformer import Transformer
 from headcount.training.datamodule import Update
+from headcount.training.graphs import ReplayedBackward, can_replay
 
 
 class TranslationModule(L.LightningModule):
@@ -46,20 +47,21 @@ class TranslationModule(L.LightningModule):
             states_BLD, model.embeddings.output, batch.labels_BL, target.real_BL, smoothing, model.compute_dtype
         )
 
+    forward = loss
+
+    def on_train_start(self) -> None:
+        self.replayed = ReplayedBackward(self) if can_replay(self.config, self.model) else None
+
     def training_step(self, update: Update) -> Tensor:
         step = self.global_step + 1
         optimizer = cast(LightningOptimizer, self.optimizers())
         optimizer.zero_grad()
         total = self.model.embeddings.output.new_zeros(())
-        full_precision = torch.autocast(self.device.type, enabled=False)
         with getattr(self.trainer.strategy, "block_backward_sync", nullcontext)():
             for index, batch in enumerate(update.batches):
                 self.seed_dropout(step, index)
-                loss = self.loss(batch) / update.tokens
-                with full_precision:
-                    self.manual_backward(loss)
-                total += loss.detach()
-        with full_precision:
+                total += (self.replayed or self.backward_pass)(batch, update.tokens)
+        with torch.autocast(self.device.type, enabled=False):
             if self.trainer.world_size > 1:
                 self.sum_over_ranks(total)
             if clip := self.config["trainer"]["gradient_clip"]:
@@ -69,6 +71,12 @@ class TranslationModule(L.LightningModule):
             self.row = {"lr": optimizer.param_groups[0]["lr"], "train/loss": total}
             optimizer.step()
         return total
+
+    def backward_pass(self, batch: Batch, tokens: int) -> Tensor:
+        loss = self.loss(batch) / tokens
+        with torch.autocast(self.device.type, enabled=False):
+            self.manual_backward(loss)
+        return loss.detach()
 
     def seed_dropout(self, step: int, micro_batch: int) -> None:
         """No generator state outlives a micro-batch, so a resumed run draws what an unbroken one would."""

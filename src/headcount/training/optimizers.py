@@ -85,7 +85,7 @@ class Muon(torch.optim.AdamW):
         nesterov = torch._foreach_lerp(grads, velocities, group["momentum"])
         half = matrices[0].dtype == torch.float32 and has_fast_bf16(matrices[0].device.type)
         dtype = torch.bfloat16 if half else matrices[0].dtype
-        updates = orthogonalise(torch.stack([wide(direction.to(dtype)) for direction in nesterov]))
+        updates = orthogonalise(torch.stack([wide(direction) for direction in nesterov]).to(dtype))
         torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
         # At this size the update has about the RMS of AdamW's, so both take the same rate.
         size = 0.2 * updates.size(2) ** 0.5
