@@ -147,7 +147,7 @@ GPU = {"device": "H100", "devices": 2, "threads": 1, "precision": "bf16-mixed"}
         ({"setup": {"code": "newer"}}, "versions of headcount: a41f9be207cd for “a”; newer for “b”"),
         ({"setup": {"data": {"fingerprint": "other"}}}, "differ in their training data"),
         ({"reused": True}, "Reused although the training code has changed: 3 runs of “b”"),
-        ({"scores": {"capped": 4}}, "12 of 1,200 translations hit the length cap, most of them from “b”"),
+        ({"scores": {"capped": 4}}, "12 of 1,200 translations hit the length cap, only from “b”"),
     ],
 )
 def test_confounds(find, arm, change, said):

@@ -99,5 +99,6 @@ def _scoring(boards: list[Board]) -> Iterator[str]:
     if total := sum(capped.values()):
         outputs = sum(each.scores["sentences"] for entry in main.scored for each in entry.evaluations)
         worst = max(capped, key=capped.__getitem__)
-        origin = f", most of them from {names([worst])}" if capped[worst] > total / 2 else ""
+        share = f"{capped[worst]:,} of them " if capped[worst] < total else "only "
+        origin = f", {share}from {names([worst])}" if capped[worst] > total / 2 else ""
         yield f"On {main.title}, {total:,} of {outputs:,} translations hit the length cap{origin}."
