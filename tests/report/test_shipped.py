@@ -65,6 +65,41 @@ def test_an_export_regenerates_the_report_without_the_runs(write_study, arm, exp
         assert_regenerates(experiments / "heads")
 
 
+def test_seeds_exported_in_parts_give_the_report_of_the_whole(made_up, arm, experiments, tmp_path):
+    def export(place, arms, seeds, *options):
+        folder = made_up.write_study(tmp_path / place, arms, seeds, command=f"train {place}")
+        dispatch(["report", str(folder), "--export", *options])
+
+    whole = [arm("a"), arm("b", 0.1, statuses={1: "diverged"}), arm("c")]
+    export("whole", whole, (1, 2, 3), "together")
+    export("first", [whole[0], arm("b", 0.1, statuses={1: "diverged", 3: "missing"})], (1, 3), "parts", "--add")
+    # Seed 1 had ended, so other results for it must not get in.
+    export("luckier", [arm("b", 0.9), arm("a", statuses={1: "missing"})], (1,), "parts", "--add")
+    export("second", whole, (1, 2, 3), "parts", "--add")
+
+    assert results("parts").equals(results("together"))
+    assert shipped.read(Path("parts")).command == "train first; train luckier; train second"
+    assert Path("parts/results/figure.png").read_bytes() == Path("together/results/figure.png").read_bytes()
+    assert_regenerates(Path("parts"))
+
+
+@pytest.mark.parametrize(
+    ("setup", "name", "said"),
+    [
+        ({"config": {"model": {"d_model": 128}, "trainer": {"max_steps": 9}}}, "a", "exported ones in trainer$"),
+        ({"data": {"fingerprint": "other"}}, "a", "exported ones in corpus$"),
+        ({}, "b", "holds the study 'a'"),
+    ],
+)
+def test_other_runs_are_not_added_to_an_export(made_up, arm, experiments, tmp_path, setup, name, said):
+    shipped.write(read_study(made_up.write_study(tmp_path / "first", [arm("x")], (1,), name="a")), Path("parts"))
+    before = Path("parts/results/study.json").read_bytes()
+    folder = made_up.write_study(tmp_path / "second", [arm("x", setup=setup)], (2,), name=name)
+    with pytest.raises(UserError, match=said):
+        dispatch(["report", str(folder), "--export", "parts", "--add"])
+    assert Path("parts/results/study.json").read_bytes() == before
+
+
 def test_statistics_and_curves_survive_exactly(write_study, arm, tmp_path):
     study = read_study(write_study([arm("a")], seeds=[1]))
     ours = study.arms[0].runs[0]

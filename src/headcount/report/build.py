@@ -1,6 +1,7 @@
 """Write every form of a study's report."""
 
 import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from filelock import FileLock
 from headcount.errors import UserError
 from headcount.report import curves, figures, frame, latex, pages, shipped
 from headcount.report.findings import Findings, analyse, locate, read_study
+from headcount.report.merge import merged
 from headcount.report.plotting import Album, Picture
 from headcount.storage import write_bytes, write_json
 
@@ -69,6 +71,17 @@ def _draw(findings: Findings, folder: Path) -> list[Picture]:
             curves.lengths(album, study, board, f"-{number}")
     curves.diagnostics(album, study)
     return album.pictures
+
+
+def with_exported(report: Report, destination: Path) -> Report:
+    """The report on a study's runs together with those that `destination` holds."""
+    if not shipped.has_results(destination):
+        return report
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        shipped.write(report.findings.study, folder)
+        shipped.write(merged(shipped.read(destination), shipped.read(folder)), folder)
+        return write_report(folder, SHIPPED_REPORTS / destination.resolve().name)
 
 
 def export(report: Report, destination: Path) -> Path:
