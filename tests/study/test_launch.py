@@ -114,7 +114,9 @@ def test_two_launches_at_once_train_each_run_once(lab):
     lab.wait_until(lambda: "seed 2: done" in second.output() or second.poll() is not None)
     assert "1 running, 1 done" in lab.run("status")
     (lab.folder / "released").touch()
-    assert "seed 1: another process is working on it" in lab.finish(second)
+    said = lab.finish(second)
+    assert "seed 1: another process is working on it" in said
+    assert "seed 1: done, validation" in said and "seed 2: done in" in said
     assert "seed 2: done" in lab.finish(first)
     assert [lab.starts(run) for run in lab.runs()] == [[0], [0]]
 

@@ -87,6 +87,7 @@ class Launcher:
             lock = job.run.try_lock() if leads else None
             if lock or not leads:
                 self.waiting.remove(job)
+                self.progress.started.pop(job.path, None)  # waiting for another command is not the run's time
                 if outcome := self.start(job, lock):
                     self.progress.ended(job, outcome)
                 return True
