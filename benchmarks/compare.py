@@ -33,7 +33,7 @@ VARIANTS = [
 
 def peers(args) -> Path:
     if not (args.peers / "bin/eole").exists():
-        run([sys.executable, "-m", "venv", args.peers])
+        run([args.peer_python, "-m", "venv", args.peers])
         run([args.peers / "bin/pip", "install", *PEERS])
     return args.peers
 
@@ -170,6 +170,7 @@ def main() -> None:
     parser.add_argument("works", nargs="*", metavar="WORK", help=f"any of {', '.join(WORKS)}; by default all")
     parser.add_argument("--repeats", type=int, default=3, help="the median of this many is shown")
     parser.add_argument("--peers", type=Path, default=HERE.parent / ".peers", help="their environment; made if absent")
+    parser.add_argument("--peer-python", default="python3.11", help="eole's libraries have wheels up to Python 3.12")
     parser.add_argument("--run", help="a finished run for decode and startup; by default one is trained on Multi30k")
     parser.add_argument("--model", default="base", help="the size that is compared with nn.Transformer")
     args = parser.parse_args()

@@ -137,6 +137,8 @@ def test_a_sampled_tokenizer_still_encodes_every_pair(files, aligned, trained_on
     ],
 )
 def test_bleu_tokenizer_follows_the_target(files, aligned, target, text, name):
+    if name == "ja-mecab" and sys.version_info >= (3, 15):
+        pytest.importorskip("MeCab", reason="MeCab has no wheel for this Python")
     paths = aligned([("A dog runs.", text)])
     assert files(paths, target=target).bleu_tokenize == name
     assert files(paths, target=target, bleu_tokenize="char").bleu_tokenize == "char"

@@ -61,4 +61,5 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     finally:
-        gc.freeze()  # or the exit spends a fifth of a second collecting what torch imported
+        if "triton" not in sys.modules:  # it would list its uncollected objects as leaks
+            gc.freeze()  # or the exit spends a fifth of a second collecting what torch imported

@@ -60,7 +60,7 @@ class Resumable(L.Callback):
     def on_train_start(self, trainer: L.Trainer, module: L.LightningModule) -> None:
         self.saved_step, self.saved_at = trainer.global_step, time.monotonic()
         # Agreeing over gloo keeps the GPU's queue full.
-        self.group = dist.new_group(backend="gloo") if trainer.world_size > 1 else None
+        self.group: Any = dist.new_group(backend="gloo") if trainer.world_size > 1 else None
 
     def on_train_batch_start(self, trainer: L.Trainer, *_: Any) -> None:
         wishes = [bool(requests), time.monotonic() - self.saved_at >= self.seconds]
