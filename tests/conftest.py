@@ -27,10 +27,10 @@ QUICK = [
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
-    """No test sees the user's corpora, cache or W&B account, and W&B's address is a closed local port."""
+    """No test sees the user's corpora, cache, Hub settings or W&B account, and W&B's address is a closed local port."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("WANDB_", "HEADCOUNT_"))]:
+        for name in [name for name in os.environ if name.startswith(("WANDB_", "HEADCOUNT_", "HF_"))]:
             patch.delenv(name)
         for name in ("HEADCOUNT_DATA", "HEADCOUNT_CACHE", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
             patch.setenv(name, str(home / name.lower()))
